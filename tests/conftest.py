@@ -4,6 +4,7 @@ import subprocess
 from functools import cache
 
 import pytest
+from support import Bench
 
 # The suite runs one process a core; more threads than that only make them wait for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -26,3 +27,17 @@ def pytest_runtest_setup(item):
 def device(request):
     """Runs a test on the CPU back end, and again on the GPU under `make test-gpu`."""
     return request.param
+
+
+@pytest.fixture
+def lab(tmp_path):
+    (tmp_path / "experiments").mkdir()
+    return Bench(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_lab(tmp_path_factory):
+    """One workspace for a whole test file: starting klab costs seconds, and a further variant almost nothing."""
+    root = tmp_path_factory.mktemp("workspace")
+    (root / "experiments").mkdir()
+    return Bench(root)

@@ -1,0 +1,36 @@
+# `make run` and `make test` set everything up first. Their logs go to .klab/, which git ignores.
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
+PYTHON ?= python3
+BIN := .venv/bin
+LOGS := .klab
+KLAB := $(BIN)/python -m klab
+
+.PHONY: setup run test test-gpu lint
+
+setup: .venv/.installed
+
+.venv/.installed: pyproject.toml .ci/setup.py | $(LOGS)
+	$(PYTHON) .ci/setup.py 2>&1 | tee $(LOGS)/setup.log
+	touch $@
+
+$(LOGS):
+	mkdir -p $@
+
+# Run from .klab, whose experiments/ makes it the workspace, so that a first try leaves the checkout clean.
+run: setup | $(LOGS)
+	mkdir -p $(LOGS)/experiments
+	cd $(LOGS) && ../$(KLAB) verify qr --n 512 --batch 640 | tee run.log
+	cd $(LOGS) && ../$(KLAB) ab cholesky tiled baddbmm | tee -a run.log
+	cd $(LOGS) && ../$(KLAB) profile causal_conv1d | tee -a run.log
+
+test: setup | $(LOGS)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8 --dist loadfile -m "not gpu" 2>&1 | tee $(LOGS)/test.log
+
+test-gpu: setup | $(LOGS)
+	$(BIN)/python -m pytest -q -m gpu 2>&1 | tee $(LOGS)/test-gpu.log
+
+lint: setup
+	$(BIN)/python -m ruff check . .ci
+	$(BIN)/python -m ruff format --check . .ci
+	$(BIN)/python -m mypy

@@ -1,0 +1,26 @@
+"""Blocked and right-looking; one product updates the whole trailing matrix, its unused upper half too."""
+
+from typing import Literal
+
+from torch import Tensor
+
+from klab import cuda
+
+from ._blocked import MISSES, factor
+
+__all__ = ["MISSES", "run"]
+
+SPACE = {"block": [256, 512, 1024, 2048]}
+
+
+def run(
+    a: Tensor,
+    *,
+    block: int | None = None,
+    panel: Literal["inverse", "solve"] = "inverse",
+    update: Literal["tf32", "fp32"] = "tf32",
+) -> tuple[Tensor, Tensor]:
+    def update_whole(trailing: Tensor, below: Tensor) -> None:
+        cuda.gemm(below, below.mT, trailing, alpha=-1, beta=1, math=update)
+
+    return factor(a, block, panel, update, update_whole)

@@ -1,0 +1,85 @@
+"""Batched Cholesky factorization of float32 matrices, as torch.linalg.cholesky_ex.
+
+The lower triangle of A (…, n, n) gives L, with exact zeros above the diagonal, or (L, info).
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from ._families import generate
+from ._gates import gates
+
+Family = Literal["dense", "spectrum", "diagonal", "lowrank", "rowscale", "tridiagonal", "rbf", "mixed", "huge", "tiny"]
+
+
+@dataclass(frozen=True)
+class Case:
+    batch: int = field(default=1, metadata={"help": "matrices"})
+    n: int = field(default=512, metadata={"help": "rows and columns"})
+    cond: float | None = field(
+        default=None,
+        metadata={
+            "help": "log10 of the condition; 2, or 5 for spectrum and 4 for rowscale",
+            "min": 0,
+            "max": 12,
+            "of_family": True,
+        },
+    )
+    case: Family = field(default="dense", metadata={"help": "family of inputs"})
+    precision: Literal["fp32", "fast"] = field(default="fp32", metadata={"help": "fp32 must pass the strict gate"})
+
+    def __str__(self) -> str:
+        family = "" if self.case == "dense" else f" {self.case}"
+        cond = "" if self.cond is None else f", cond {self.cond:g}"
+        return f"{self.batch} × {self.n}{family}{cond}" + ", fast" * (self.precision == "fast")
+
+
+SUITE = [
+    Case(4096, 32), Case(1024, 64), Case(256, 128), Case(64, 256), Case(16, 512),
+    Case(640, 512), Case(4, 1024), Case(60, 1024), Case(2, 2048), Case(8, 2048),
+    Case(1, 4096), Case(2, 4096), Case(1, 8192), Case(1, 16384), Case(1, 32768),
+]  # fmt: skip
+AWKWARD = [Case(3, 1), Case(37, 6), Case(9, 17), Case(5, 33), Case(3, 65), Case(2, 201)]
+CPU_SUITE = [Case(64, 32), Case(16, 64), Case(4, 128), Case(2, 256), Case(1, 512), Case(1, 1024), Case(1, 2048)]
+OPTIONAL_OUTPUTS = 1  # info
+
+_CPU_LARGEST = 2048
+_CPU_WORK = 2 * 512**3
+
+
+def cpu_sized(case: Case) -> Case:
+    n = min(case.n, _CPU_LARGEST)
+    return replace(case, n=n, batch=min(case.batch, max(2, _CPU_WORK // max(n, 96) ** 3)))
+
+
+def inputs(case: Case) -> tuple[Tensor]:
+    return (generate(case.case, case.batch, case.n, case.cond),)
+
+
+def reference(a: Tensor) -> tuple[Tensor, Tensor]:
+    factor, info = torch.linalg.cholesky_ex(a)
+    return factor, info
+
+
+def outputs(a: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.empty(a.shape, device="meta"), torch.empty(a.shape[:-2], dtype=torch.int32, device="meta")
+
+
+def beyond_reference(a: Tensor) -> str | None:
+    return "float32 LAPACK cannot factor these matrices either" if reference(a)[1].any() else None
+
+
+def check(case: Case, inputs: tuple[Tensor], output: Tensor | tuple[Tensor, ...]) -> Iterator[tuple[Any, ...]]:
+    factor, *info = (output,) if isinstance(output, Tensor) else output
+    for reported in info:
+        yield "published: info is zero", reported.abs(), 0.0
+    yield from gates(*inputs, factor)
+
+
+def cost(case: Case) -> dict[str, Any]:
+    n = case.n
+    return {"bytes": case.batch * 4 * (n * (n + 1) // 2 + n * n), "flops": case.batch * n**3 / 3, "math": "fp16"}

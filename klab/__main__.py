@@ -1,0 +1,3 @@
+from klab.cli.app import main
+
+main()

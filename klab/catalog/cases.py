@@ -1,0 +1,69 @@
+"""From the flags on a command line to the cases that run."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from klab import names
+from klab.catalog.flags import FAMILY
+from klab.catalog.kernels import KernelInfo
+from klab.errors import UsageError
+from klab.records import CaseValues
+
+MOST_CASES = 10_000
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The values that the user gave for a kernel's flags; several for one flag make a sweep."""
+
+    kernel: KernelInfo
+    given: dict[str, list[Any]]
+
+    @classmethod
+    def parse(cls, kernel: KernelInfo, typed: Mapping[str, str]) -> "Selection":
+        by_option = {flag.option: flag for flag in kernel.flags}
+        given = {}
+        for option, text in typed.items():
+            flag = by_option[names.match(option, by_option, "flag")]
+            given[flag.name] = list(dict.fromkeys(flag.parse(item.strip()) for item in text.split(",")))
+        count = math.prod(map(len, given.values()))
+        if count > MOST_CASES:
+            raise UsageError(f"This sweep has {count:,} cases; the limit is {MOST_CASES:,}.")
+        return cls(kernel, given)
+
+    @property
+    def sized(self) -> bool:
+        return any(flag.is_size and flag.name in self.given for flag in self.kernel.flags)
+
+    def cases(self, suite: Iterable[CaseValues]) -> list[CaseValues]:
+        """With size flags, their sweep over the defaults. Without, `suite` with the other flags applied."""
+        sweep = [dict(zip(self.given, values, strict=True)) for values in itertools.product(*self.given.values())]
+        bases = [{}] if self.sized else suite
+        return unique(self.kernel.case({**base, **values}) for base in bases for values in sweep)
+
+    def with_every_family(self, cases: Iterable[CaseValues]) -> list[CaseValues]:
+        """Each case followed by the other families at its shape, unless `--case` named some."""
+        if FAMILY in self.given:
+            return list(cases)
+        reset = {f.name: f.default for f in self.kernel.flags if f.of_family and f.name not in self.given}
+        expanded = [
+            variation
+            for case in cases
+            for variation in (case, *({**case, **reset, FAMILY: family} for family in self.kernel.families))
+            if variation is case or (variation[FAMILY] != case[FAMILY] and self._allowed(variation))
+        ]
+        return unique(expanded)
+
+    def _allowed(self, case: CaseValues) -> bool:
+        try:
+            self.kernel.case(case)
+        except UsageError:
+            return False
+        return True
+
+
+def unique(cases: Iterable[CaseValues]) -> list[CaseValues]:
+    return list({repr(case): case for case in cases}.values())

@@ -1,0 +1,110 @@
+"""What the command line knows of a kernel: its flags, cases and files. Nothing here imports it."""
+
+import ast
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from klab import names
+from klab.catalog import declarations
+from klab.catalog.flags import FAMILY, Flag, flags_of, rebuild
+from klab.errors import UsageError, locate
+from klab.records import CaseValues
+from klab.workspace import Workspace
+
+SPEC = "spec.py"
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """All that a worker needs to load a kernel."""
+
+    name: str
+    roots: list[Path]  # the kernels/ folders to merge
+
+    @property
+    def folders(self) -> list[Path]:
+        return [root / self.name for root in self.roots if (root / self.name).is_dir()]
+
+    def file(self, filename: str) -> Path | None:
+        return next((folder / filename for folder in self.folders if (folder / filename).is_file()), None)
+
+
+@dataclass
+class KernelInfo:
+    source: KernelSource
+    summary: str
+    case_type: type
+    flags: list[Flag]
+    suite: list[CaseValues]  # the ranked cases
+    awkward: list[CaseValues] = field(default_factory=list)  # more cases for `verify`
+    cpu_suite: list[CaseValues] = field(default_factory=list)  # stands in for the suite on a CPU
+    shrink_for_cpu: Callable[[Any], Any] | None = None
+    clock: str = "call"
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        return next((flag.choices for flag in self.flags if flag.name == FAMILY), ())
+
+    def case(self, values: Mapping[str, Any]) -> CaseValues:
+        """`values` completed with the defaults, once the spec has accepted them."""
+        try:
+            return dataclasses.asdict(rebuild(self.case_type, values))
+        except (ValueError, AssertionError) as error:
+            raise UsageError(f"{self.name}: {error}") from None
+
+    def cpu_sized(self, case: CaseValues) -> CaseValues:
+        if self.shrink_for_cpu is None:
+            return case
+        return dataclasses.asdict(self.shrink_for_cpu(rebuild(self.case_type, case)))
+
+    def label(self, case: CaseValues) -> str:
+        if "__str__" in vars(self.case_type):
+            return str(rebuild(self.case_type, case))
+        shown = [flag for flag in self.flags if flag.is_size or case[flag.name] != flag.default]
+        return " ".join(f"{flag.name}={flag.format(case[flag.name])}" for flag in shown) or "default"
+
+    def arguments(self, case: CaseValues) -> list[str]:
+        """The flags that select exactly this case."""
+        given = [flag for flag in self.flags if case[flag.name] is not None]
+        shown = [f for f in given if f.is_size or f.name == FAMILY or case[f.name] != f.default]
+        return [word for flag in shown for word in (flag.option, flag.format(case[flag.name]))]
+
+
+def kernel_names(workspace: Workspace) -> list[str]:
+    return sorted({spec.parent.name for root in workspace.kernel_roots for spec in root.glob(f"[!_.]*/{SPEC}")})
+
+
+def find_kernel(typed: str, workspace: Workspace) -> KernelInfo:
+    source = KernelSource(names.match(typed, kernel_names(workspace), "kernel"), workspace.kernel_roots)
+    spec = source.file(SPEC)
+    assert spec is not None
+    declared = declarations.read(spec, ("Case", "SUITE", "AWKWARD", "CPU_SUITE", "CLOCK", "cpu_sized"), source.folders)
+    case_type = declared.get("Case")
+    if not (isinstance(case_type, type) and dataclasses.is_dataclass(case_type)):
+        raise UsageError(f"{spec}: a spec needs a dataclass named Case, whose fields are the kernel's flags.")
+    try:
+        return KernelInfo(
+            source,
+            summary(declarations.parse(spec)),
+            case_type,
+            flags_of(case_type),
+            suite=[dataclasses.asdict(case) for case in declared.get("SUITE") or [case_type()]],
+            awkward=[dataclasses.asdict(case) for case in declared.get("AWKWARD", [])],
+            cpu_suite=[dataclasses.asdict(case) for case in declared.get("CPU_SUITE", [])],
+            shrink_for_cpu=declared.get("cpu_sized"),
+            clock=names.match(declared.get("CLOCK", "call"), ("call", "device"), "CLOCK"),
+        )
+    except (TypeError, ValueError, NameError) as error:
+        raise UsageError(f"{spec}: {locate(error)}") from None
+
+
+def summary(tree: ast.Module) -> str:
+    """The first paragraph of a file's docstring, on one line."""
+    return " ".join((ast.get_docstring(tree) or "").split("\n\n")[0].split())

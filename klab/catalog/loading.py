@@ -1,0 +1,122 @@
+"""Imports a kernel's spec and variants."""
+
+import hashlib
+import importlib
+import importlib.machinery
+import importlib.util
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from klab.catalog.kernels import KernelSource
+from klab.catalog.variants import AUTO, BASELINE, VariantRef, parse_variant, variant_names
+from klab.errors import UsageError, locate
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A variant that is ready to call."""
+
+    ref: VariantRef
+    run: Callable[..., Any]
+    module: ModuleType | None = None
+    misses: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def knobs(self) -> dict[str, Any]:
+        return {**(getattr(self.run, "__kwdefaults__", None) or {}), **self.ref.knobs}
+
+    def unsupported(self, case: Any) -> str | None:
+        """Why it cannot take this case. Like `run`, `unsupported` gets the knobs that it names."""
+        rule = getattr(self.module, "unsupported", None)
+        if rule is None:
+            return None
+        code = rule.__code__
+        named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        reason = rule(case, **{knob: value for knob, value in self.knobs.items() if knob in named})
+        return str(reason) if reason else None
+
+
+def load_spec(source: KernelSource) -> ModuleType:
+    spec = _import(source, "spec")
+    for required in ("inputs", "reference"):
+        if not callable(getattr(spec, required, None)):
+            raise UsageError(f"{spec.__file__}: a spec needs a function named {required}.")
+    return spec
+
+
+def load_variant(ref: VariantRef, spec: ModuleType) -> Variant:
+    if ref.name == BASELINE and ref.source.file("torch.py") is None:
+        return Variant(ref, spec.reference)
+    module = _import_file(ref.file, ref.source) if ref.file else _import(ref.source, ref.name)
+    run = getattr(module, "run", None)
+    if not callable(run):
+        raise UsageError(f"{module.__file__}:1: a variant needs a function named run.")
+    return Variant(ref, run, module, getattr(module, "MISSES", []))
+
+
+def route(source: KernelSource, spec: ModuleType, case: Any) -> VariantRef:
+    """What `auto` runs: what auto.py says, else the first variant that takes the case and declares no miss."""
+    if source.file(f"{AUTO}.py"):
+        return parse_variant(_import(source, AUTO).route(case), source)
+    for name in variant_names(source):
+        if name not in (AUTO, BASELINE):
+            variant = load_variant(parse_variant(name, source), spec)
+            if not variant.misses and not variant.unsupported(case):
+                return variant.ref
+    return parse_variant(BASELINE, source)
+
+
+def _import(source: KernelSource, name: str) -> ModuleType:
+    return _guarded(lambda: importlib.import_module(f"{_package(source)}.{name}"))
+
+
+def _import_file(path: Path, source: KernelSource) -> ModuleType:
+    """Loads a file as if it lay in the kernel's folder, so that a copied variant still finds its helpers."""
+    name = f"{_package(source)}.file_{_digest(path)}"
+    if name not in sys.modules:
+        _allow_imports_from(path.parent)
+        found = importlib.util.spec_from_file_location(name, path)
+        assert found is not None and found.loader is not None
+        loader, module = found.loader, importlib.util.module_from_spec(found)
+        sys.modules[name] = module
+        try:
+            _guarded(lambda: loader.exec_module(module))
+        except UsageError:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _package(source: KernelSource) -> str:
+    """The name of a package that merges the kernel's folders. Each set of folders has its own."""
+    root = f"klab_kernels_{_digest(source.roots)}"
+    if root not in sys.modules:
+        found = importlib.machinery.ModuleSpec(root, None, is_package=True)
+        found.submodule_search_locations = [str(folder) for folder in source.roots]
+        sys.modules[root] = importlib.util.module_from_spec(found)
+    for folder in source.folders:
+        _allow_imports_from(folder)
+    return f"{root}.{source.name}"
+
+
+def _allow_imports_from(folder: Path) -> None:
+    # Last on the path, so that a variant named triton.py does not hide the real package.
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()[:8]
+
+
+def _guarded(load: Callable[[], T]) -> T:
+    try:
+        return load()
+    except (Exception, SystemExit) as error:
+        raise UsageError(locate(error)) from error

@@ -1,0 +1,146 @@
+"""Variants: what their files declare, and the syntax that names one (`tiled:tile=4096`, `mine.py`, `auto@main`)."""
+
+import ast
+import io
+import re
+import tarfile
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from klab import names
+from klab.catalog import declarations
+from klab.catalog.flags import TRUTH
+from klab.catalog.kernels import SPEC, KernelSource, summary
+from klab.errors import UsageError
+from klab.workspace import git
+
+BASELINE = "torch"
+AUTO = "auto"
+
+_SUMMARIES = {BASELINE: "The baseline: the spec's reference.", AUTO: "The best variant for each case."}
+_SYNTAX = re.compile(r"(?P<name>.+?\.py|[^:@]+)(@(?P<revision>[^:]+))?(:(?P<settings>[^@]*))?(@(?P<late>.+))?")
+
+
+@dataclass(frozen=True)
+class VariantInfo:
+    name: str
+    summary: str
+    path: Path | None = None  # None for the `torch` and `auto` that every kernel gets for free
+    knobs: dict[str, Any] = field(default_factory=dict)  # with their defaults
+    choices: dict[str, list[Any]] = field(default_factory=dict)  # of the knobs annotated as Literal
+    space: dict[str, list[Any]] = field(default_factory=dict)
+    misses: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class VariantRef:
+    """All that a worker needs to load a variant."""
+
+    label: str  # how it is written, which `parse_variant` reads back
+    name: str
+    source: KernelSource  # the kernel's folders, as of the revision if one was given
+    file: Path | None = None  # set for a file outside those folders
+    knobs: dict[str, Any] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+def variant_names(source: KernelSource) -> list[str]:
+    files = {path.stem for folder in source.folders for path in folder.glob("[!_.]*.py") if path.name != SPEC}
+    return [BASELINE, AUTO, *sorted(files - {BASELINE, AUTO})]
+
+
+def describe(source: KernelSource, name: str) -> VariantInfo:
+    path = source.file(f"{name}.py")
+    if path is None:
+        return VariantInfo(name, _SUMMARIES[name])
+    return _describe_file(name, path, source.folders)
+
+
+def parse_variant(text: str, source: KernelSource, scratch: Path | None = None) -> VariantRef:
+    """Files of another revision are unpacked under `scratch`."""
+    parts = _SYNTAX.fullmatch(text)
+    if parts is None:
+        raise UsageError(f"Cannot read the variant {text!r}. Write NAME, NAME:knob=value, FILE.py or NAME@REVISION.")
+    name, revision = parts["name"], parts["revision"] or parts["late"]
+    file = None
+    if name.endswith(".py"):
+        file = Path(name).expanduser().resolve()
+        if revision:
+            file = _as_of(file.parent, revision, scratch) / file.name
+        if not file.is_file():
+            raise UsageError(f"There is no file {name}" + (f" at {revision}." if revision else "."))
+        info = _describe_file(name, file, [file.parent, *source.folders])
+    else:
+        if revision:
+            newest, *others = [root for root in source.roots if (root / source.name).is_dir()]
+            source = KernelSource(source.name, [_as_of(newest, revision, scratch), *others])
+        name = names.match(name, variant_names(source), "variant")
+        info = describe(source, name)
+    knobs, environment = _settings(parts["settings"] or "", info)
+    settings = ",".join(f"{key}={value}" for key, value in {**knobs, **environment}.items())
+    label = name + (f"@{revision}" if revision else "") + (f":{settings}" if settings else "")
+    return VariantRef(label, name, source, file, knobs, environment)
+
+
+def _describe_file(name: str, path: Path, folders: list[Path]) -> VariantInfo:
+    tree = declarations.parse(path)
+    declared = declarations.read(path, ("SPACE", "MISSES"), folders)
+    knobs: dict[str, Any] = {}
+    choices: dict[str, list[Any]] = {}
+    for run in (item for item in tree.body if isinstance(item, ast.FunctionDef) and item.name == "run"):
+        for parameter, default in zip(run.args.kwonlyargs, run.args.kw_defaults, strict=True):
+            knobs[parameter.arg] = _literal(default)
+            hint = parameter.annotation
+            if isinstance(hint, ast.Subscript) and ast.unparse(hint.value).endswith("Literal"):
+                listed = _literal(hint.slice)
+                choices[parameter.arg] = list(listed) if isinstance(listed, tuple) else [listed]
+    return VariantInfo(name, summary(tree), path, knobs, choices, declared.get("SPACE", {}), declared.get("MISSES", []))
+
+
+def _literal(node: ast.expr | str | None) -> Any:
+    try:
+        return None if node is None else ast.literal_eval(node)
+    except (ValueError, SyntaxError):
+        return None
+
+
+def _settings(text: str, info: VariantInfo) -> tuple[dict[str, Any], dict[str, str]]:
+    knobs, environment = {}, {}
+    for setting in filter(None, text.split(",")):
+        key, equals, value = (part.strip() for part in setting.partition("="))
+        if not (equals and key):
+            raise UsageError(f"Write {setting!r} as knob=value, or as NAME=value for the environment.")
+        if key.isupper() and key not in info.knobs:
+            environment[key] = value
+        else:
+            knob = names.match(key, info.knobs, f"knob of {info.name}")
+            knobs[knob] = _knob_value(knob, value, info)
+    return knobs, environment
+
+
+def _knob_value(knob: str, text: str, info: VariantInfo) -> Any:
+    if knob in info.choices:
+        by_text = {str(choice): choice for choice in info.choices[knob]}
+        return by_text[names.match(text, by_text, f"value of {knob}")]
+    example = next((v for v in (info.knobs[knob], *info.space.get(knob, [])) if v is not None), None)
+    if isinstance(example, bool):
+        return TRUTH[names.match(text, TRUTH, f"value of {knob}")]
+    if not isinstance(example, int | float | str):
+        return text if (value := _literal(text)) is None else value
+    try:
+        return type(example)(text)
+    except ValueError:
+        raise UsageError(f"The knob {knob} takes a number such as {example}, not {text!r}.") from None
+
+
+def _as_of(folder: Path, revision: str, scratch: Path | None) -> Path:
+    """A copy of `folder` as git has it at `revision`."""
+    archive = None if revision.startswith("-") else git(folder, "archive", "--format=tar", revision, ".")
+    if archive is None:
+        raise UsageError(f"git has no {folder.name}/ at revision {revision!r}.")
+    copy = Path(tempfile.mkdtemp(dir=scratch)) / folder.name
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(copy, [member for member in files if member.isfile()], filter="data")
+    return copy

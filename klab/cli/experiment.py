@@ -1,0 +1,72 @@
+"""The frame around every command that runs kernels: flags in, then the table, the log and the exit status."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+
+from klab import names
+from klab.catalog.cases import Selection
+from klab.catalog.kernels import find_kernel
+from klab.catalog.variants import AUTO, variant_names
+from klab.cli import terminal
+from klab.cli.kernel_command import KERNEL_FLAGS, OWN_OPTIONS
+from klab.codec import decode, encode
+from klab.errors import UsageError
+from klab.journal import store
+from klab.records import Record, Status
+from klab.runner.lab import Lab, Settings
+from klab.views import view
+from klab.views.blocks import Line
+from klab.workspace import Workspace
+
+_INTERRUPTED = 130
+
+
+@contextmanager
+def experiment(ctx: typer.Context, *, logged: bool = True) -> Iterator[Lab]:
+    """Reads the shared options from `ctx`, by the parameter names that the commands give them."""
+    given, workspace = ctx.params, Workspace.find()
+    kernel = find_kernel(given["kernel"], workspace)
+    for option in ctx.meta[KERNEL_FLAGS]:
+        names.match(option, [*(flag.option for flag in kernel.flags), *ctx.meta[OWN_OPTIONS]], "flag")
+    selection = Selection.parse(kernel, ctx.meta[KERNEL_FLAGS])
+    selection.cases(kernel.suite)  # refuses a bad case before any worker starts
+    settings = Settings(
+        given["device"], given["seed"], given["timeout"], given["note"], given["full_size"], sys.argv[1:]
+    )
+    with (
+        terminal.progress_bar() as progress,
+        Lab(ctx.command.name or "", workspace, selection, settings, progress) as lab,
+    ):
+        yield lab
+
+    record = decode(Record, _without_machine_paths(encode(lab.record), workspace))
+    if record.results and not record.partial and all(r.check.status == Status.SKIPPED for r in record.results):
+        first = record.results[0]
+        raise UsageError(f"Nothing ran. {first.variant}, {first.label}: {first.check.message}.")
+    if logged and not given["no_log"] and record.results:
+        try:
+            store.write(record, workspace)
+        except OSError as error:
+            terminal.show_error(f"Warning: this experiment was not logged: {error}")
+    if given["json"]:
+        terminal.show_json(record)
+    elif record.results:
+        terminal.show([*view(record), *([Line(f"Logged: {record.logged}", "quiet")] if record.logged else [])])
+    raise typer.Exit(_INTERRUPTED if record.partial else record.exit_status)
+
+
+def chosen_variants(lab: Lab, typed: list[str] | None, every: bool) -> list[str]:
+    listed = variant_names(lab.kernel.source) if every else []
+    return list(dict.fromkeys([*listed, *(typed or [])])) or [AUTO]
+
+
+def _without_machine_paths(value: Any, workspace: Workspace) -> Any:
+    if isinstance(value, dict):
+        return {key: item if key == "note" else _without_machine_paths(item, workspace) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_machine_paths(item, workspace) for item in value]
+    return workspace.without_machine_paths(value) if isinstance(value, str) and "/" in value else value

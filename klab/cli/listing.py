@@ -1,0 +1,67 @@
+"""klab list"""
+
+from typing import Annotated, Any
+
+import typer
+
+from klab.catalog.kernels import KernelInfo, find_kernel, kernel_names
+from klab.catalog.variants import VariantInfo, describe, variant_names
+from klab.cli import options, terminal
+from klab.errors import UsageError
+from klab.views.blocks import Line, Table
+from klab.views.catalog import kernel_page
+from klab.workspace import Workspace
+
+
+def list_kernels(
+    kernel: Annotated[str | None, typer.Argument(help="Show this kernel in full.")] = None, json: options.Json = False
+) -> None:
+    """Kernels, their variants, knobs and cases."""
+    workspace = Workspace.find()
+    if kernel is not None:
+        info = find_kernel(kernel, workspace)
+        if json:
+            terminal.show_json(_as_json(info))
+        else:
+            terminal.show(kernel_page(info, _variants(info)))
+        return
+    entries = [_entry(name, workspace) for name in kernel_names(workspace)]
+    if json:
+        terminal.show_json({"kernels": entries})
+        return
+    table = Table(["kernel", "variants", "what it computes"])
+    for entry in entries:
+        about = Line(entry["error"], "bad") if "error" in entry else entry["summary"]
+        table.rows.append([entry["name"], ", ".join(variant["name"] for variant in entry["variants"]), about])
+    terminal.show([table])
+
+
+def _entry(name: str, workspace: Workspace) -> dict[str, Any]:
+    try:
+        return _as_json(find_kernel(name, workspace))
+    except UsageError as error:
+        return {"name": name, "variants": [], "error": str(error)}
+
+
+def _variants(kernel: KernelInfo) -> list[VariantInfo]:
+    described = []
+    for name in variant_names(kernel.source):
+        try:
+            described.append(describe(kernel.source, name))
+        except UsageError as error:
+            described.append(VariantInfo(name, f"Broken: {error}"))
+    return described
+
+
+def _as_json(kernel: KernelInfo) -> dict[str, Any]:
+    return {
+        "name": kernel.name,
+        "summary": kernel.summary,
+        "clock": kernel.clock,
+        "flags": [{"name": f.name, "default": f.default, "choices": f.choices, "help": f.help} for f in kernel.flags],
+        "variants": [
+            {"name": v.name, "summary": v.summary, "knobs": v.knobs, "space": v.space, "misses": v.misses}
+            for v in _variants(kernel)
+        ],
+        "suite": kernel.suite,
+    }

@@ -1,0 +1,25 @@
+"""klab verify"""
+
+import typer
+
+from klab.cli import options
+from klab.cli.experiment import chosen_variants, experiment
+from klab.runner import verify as runner
+
+
+def verify(
+    ctx: typer.Context,
+    kernel: options.Kernel,
+    variants: options.Variants = None,
+    every: options.All = False,
+    device: options.Device = None,
+    seed: options.Seed = 0,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT_S,
+    full_size: options.FullSize = False,
+    note: options.Note = "",
+    no_log: options.NoLog = False,
+    json: options.Json = False,
+) -> None:
+    """Is it right? Checks every family of inputs in float64. Logged only with --note."""
+    with experiment(ctx, logged=bool(note)) as lab:
+        runner.verify(lab, chosen_variants(lab, variants, every))

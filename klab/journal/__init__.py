@@ -1,0 +1,1 @@
+"""The experiment log under experiments/."""

@@ -1,0 +1,15 @@
+"""What the command line tells a worker when it starts."""
+
+from dataclasses import dataclass
+
+from klab.catalog.kernels import KernelSource
+from klab.catalog.variants import VariantRef
+
+
+@dataclass(frozen=True)
+class Opening:
+    """A worker serves one variant of one kernel on one device, so that variants cannot disturb each other."""
+
+    device: str | None  # None picks the GPU if there is one
+    kernel: KernelSource | None = None
+    variant: VariantRef | None = None

@@ -1,0 +1,74 @@
+"""The one result record. Tables, `--json` and the experiment log are all functions of it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from klab.records.checks import Check, Gate, Status
+from klab.records.profiles import Profile
+from klab.records.times import Comparison, Floor, Machine, Timing, Verdict
+
+__all__ = [
+    "FORMAT_VERSION",
+    "CaseValues",
+    "Check",
+    "Comparison",
+    "Floor",
+    "Gate",
+    "Machine",
+    "Profile",
+    "Record",
+    "Result",
+    "Status",
+    "Timing",
+    "Verdict",
+]
+
+FORMAT_VERSION = 1
+
+CaseValues = dict[str, Any]
+
+
+@dataclass
+class Result:
+    """One variant on one case."""
+
+    variant: str
+    case: CaseValues
+    label: str
+    check: Check
+    timing: Timing | None = None
+    floor: Floor | None = None
+    profile: Profile | None = None
+
+
+@dataclass
+class Record:
+    command: str
+    kernel: str
+    variants: list[str]
+    arguments: list[str]  # what followed `klab` on the command line
+    started: str
+    seed: int
+    format: int = FORMAT_VERSION
+    note: str = ""
+    machine: Machine | None = None
+    commit: str | None = None
+    diff: str = ""  # uncommitted changes to the files that were measured
+    sources: dict[str, dict[str, str]] = field(default_factory=dict)  # variant, then file, then its hash
+    notices: list[str] = field(default_factory=list)  # what was done in place of what was asked, and warnings
+    results: list[Result] = field(default_factory=list)
+    partial: bool = False
+    comparisons: list[Comparison] = field(default_factory=list)
+    ratio: float | None = None
+    interval: list[float] | None = None
+    verdict: Verdict | None = None
+    noise_floor: float | None = None  # what an A/A control differed by, as a fraction
+    failed_gate: str = ""  # a gate asked for on the command line, if it failed
+    logged: str | None = None
+
+    @property
+    def exit_status(self) -> int:
+        statuses = {result.check.status for result in self.results}
+        if self.failed_gate or any(status.failed for status in statuses):
+            return 1
+        return 3 if Status.UNAVAILABLE in statuses and not any(status.accepted for status in statuses) else 0

@@ -1,0 +1,1 @@
+"""Drives workers through the cases of a command, and fills in its record. Never imports torch."""

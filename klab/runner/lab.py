@@ -1,0 +1,138 @@
+"""What every command that runs kernels shares: its settings, workers, cases and record."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from types import TracebackType
+from typing import Protocol
+
+from klab.catalog.cases import Selection, unique
+from klab.catalog.variants import VariantRef, parse_variant
+from klab.codec import decode
+from klab.protocol import Opening
+from klab.records import CaseValues, Check, Machine, Record, Result, Status
+from klab.runner.client import Worker, WorkerFailure
+from klab.runner.processes import Nursery
+from klab.workspace import Workspace, git
+
+_KEPT_OUTPUT_LINES = 20
+_KEPT_OUTPUT_CHARACTERS = 2000
+
+
+class Progress(Protocol):
+    def plan(self, steps: int) -> None: ...
+
+    def step(self, description: str) -> None:
+        """The previous step is over and this one begins."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str | None = None
+    seed: int = 0
+    timeout_s: float = 120
+    note: str = ""
+    full_size: bool = False
+    arguments: list[str] = field(default_factory=list)
+
+
+class Lab:
+    """A context manager: leaving it ends every worker. Ctrl-C leaves it with the record marked partial."""
+
+    def __init__(
+        self, command: str, workspace: Workspace, selection: Selection, settings: Settings, progress: Progress
+    ) -> None:
+        self.workspace, self.selection, self.settings, self.progress = (workspace, selection, settings, progress)
+        self.kernel = selection.kernel
+        started = datetime.now(UTC).isoformat(timespec="seconds")
+        self.record = Record(
+            command, self.kernel.name, [], settings.arguments, started, settings.seed, note=settings.note
+        )
+        if commit := git(workspace.root, "rev-parse", "--short", "HEAD"):
+            self.record.commit = commit.decode().strip()
+        self._scratch = tempfile.TemporaryDirectory(prefix="klab-", ignore_cleanup_errors=True)
+        self.scratch = Path(self._scratch.name)
+        self._nursery: Nursery | None = None
+        self._workers: list[Worker] = []
+
+    def __enter__(self) -> "Lab":
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> bool:
+        for worker in self._workers:
+            worker.close(wait_s=0 if error else 1)
+        if self._nursery:
+            self._nursery.close()
+        self._scratch.cleanup()
+        self.record.partial = isinstance(error, KeyboardInterrupt)
+        return self.record.partial
+
+    def variants(self, typed: Sequence[str]) -> list[VariantRef]:
+        refs = [parse_variant(text, self.kernel.source, self.scratch) for text in typed]
+        self.record.variants = [ref.label for ref in refs]
+        return refs
+
+    def worker(
+        self, variant: VariantRef, *, prefix: Sequence[str] = (), environment: Mapping[str, str] | None = None
+    ) -> Worker:
+        """A worker of its own for `variant`. It starts with its first request."""
+        self._nursery = self._nursery or Nursery()
+        opening = Opening(self.settings.device, self.kernel.source, variant)
+        stack_file = self.scratch / f"stack-{len(self._workers)}"
+        worker = Worker(
+            self._nursery, opening, stack_file, self.settings.timeout_s, prefix=prefix, environment=environment
+        )
+        self._workers.append(worker)
+        return worker
+
+    def identify_machine(self, worker: Worker) -> None:
+        self.record.machine = decode(Machine, worker.call("machine"))
+
+    @property
+    def on_cpu(self) -> bool:
+        assert self.record.machine, "identify_machine comes first"
+        return self.record.machine.device == "cpu"
+
+    def notice(self, text: str) -> None:
+        if text not in self.record.notices:
+            self.record.notices.append(text)
+
+    def cases(self, more: Sequence[CaseValues] = ()) -> list[CaseValues]:
+        """The cases that the flags select from the suite and `more`, at sizes that this device can run."""
+        kernel, selection = self.kernel, self.selection
+        if not self.on_cpu or self.settings.full_size:
+            return selection.cases([*kernel.suite, *more])
+        if kernel.cpu_suite and not selection.sized:
+            self.notice("On a CPU, CPU-sized cases ran in place of the suite; --full-size runs the suite itself.")
+        asked = selection.cases([*(kernel.cpu_suite or kernel.suite), *more])
+        sized = [kernel.cpu_sized(case) for case in asked]
+        for case, smaller in zip(asked, sized, strict=True):
+            if smaller != case:
+                self.notice(
+                    f"On a CPU, {kernel.label(smaller)} ran in place of {kernel.label(case)} (see --full-size)."
+                )
+        return unique(sized)
+
+    def unsupported(self, worker: Worker, cases: Sequence[CaseValues]) -> list[Check | None]:
+        """For each case, what keeps the variant from running it."""
+        try:
+            reasons = worker.call("unsupported", cases=cases)
+        except WorkerFailure as failure:
+            return [Check(failure.status, str(failure)) for _ in cases]
+        return [Check(Status.SKIPPED, reason) if reason else None for reason in reasons]
+
+    def verify(self, worker: Worker, case: CaseValues) -> Check:
+        try:
+            check = decode(Check, worker.call("verify", case=case, seed=self.settings.seed))
+        except WorkerFailure as failure:
+            check = Check(failure.status, str(failure))
+        printed = "\n".join(worker.take_output().splitlines()[-_KEPT_OUTPUT_LINES:])
+        check.output = printed[-_KEPT_OUTPUT_CHARACTERS:]
+        return check
+
+    def add(self, worker: Worker, case: CaseValues, check: Check) -> Result:
+        result = Result(worker.label, case, self.kernel.label(case), check)
+        self.record.results.append(result)
+        return result

@@ -1,0 +1,135 @@
+"""Starts worker processes and carries bytes to and from them."""
+
+import contextlib
+import json
+import os
+import select
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import klab
+from klab.errors import MissingError
+
+_KEPT_OUTPUT_BYTES = 1 << 16
+_PYTHON = [sys.executable, "-P", "-m"]  # -P: files in the current folder must not hide torch or klab
+WORKER_COMMAND = [*_PYTHON, "klab.worker"]
+
+
+class Process:
+    """One worker process. It and its descendants live only as long as the lifeline stays open."""
+
+    def __init__(self, requests: int, replies: int, output: int, lifeline: socket.socket) -> None:
+        self._requests, self._replies, self._output, self._lifeline = requests, replies, output, lifeline
+        self._unread = b""
+        self._printed = b""
+        self.ended = False
+        self.exit_code: int | None = None
+
+    def send(self, message: Mapping[str, Any]) -> None:
+        data = json.dumps(message).encode() + b"\n"
+        with contextlib.suppress(BrokenPipeError):  # `receive` reports the death
+            while data:
+                data = data[os.write(self._requests, data) :]
+
+    def receive(self, wait_s: float) -> dict[str, Any] | None:
+        """The next message, or None if none came in one wait."""
+        if b"\n" not in self._unread:
+            ready = select.select([self._replies, self._output, self._lifeline.fileno()], [], [], wait_s)[0]
+            self._drain_output()
+            if self._replies in ready and (data := os.read(self._replies, 1 << 16)):
+                self._unread += data
+            elif self._lifeline.fileno() in ready:
+                self.ended, self.exit_code = True, json.loads(self._lifeline.recv(64) or "null")
+        while b"\n" in self._unread:
+            line, _, self._unread = self._unread.partition(b"\n")
+            if line.startswith(b'{"klab"'):
+                self._drain_output()
+                return dict(json.loads(line))
+            self._keep(line + b"\n")  # a wrapper such as ncu writes here too
+        return None
+
+    def take_output(self) -> str:
+        """The end of what was printed since the last time."""
+        self._drain_output()
+        printed, self._printed = self._printed, b""
+        return printed.decode(errors="replace")
+
+    def end_input(self) -> None:
+        """Lets the worker exit by itself, which a wrapper needs in order to write its report."""
+        null = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(null, self._requests)
+        os.close(null)
+
+    def kill(self, wait_s: float = 0) -> None:
+        with contextlib.suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+        select.select([self._lifeline], [], [], wait_s)
+        self._lifeline.close()
+        for descriptor in (self._requests, self._replies, self._output):
+            os.close(descriptor)
+
+    def _drain_output(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            self._keep(os.read(self._output, 1 << 20))
+
+    def _keep(self, data: bytes) -> None:
+        self._printed = (self._printed + data)[-_KEPT_OUTPUT_BYTES:]
+
+
+class Nursery:
+    """The command line's end of klab.worker.nursery."""
+
+    def __init__(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `close`)
+        with theirs:
+            self._process = subprocess.Popen(
+                [*_PYTHON, "klab.worker.nursery", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=self._errors,
+                stderr=self._errors,
+                pass_fds=[theirs.fileno()],
+                env=_environment(),
+                start_new_session=True,  # Ctrl-C is for the command line, which then ends the workers
+            )
+
+    def spawn(self, environment: Mapping[str, str], command: Sequence[str] = ()) -> Process:
+        """A forked worker or, with `command`, that program."""
+        (their_input, requests), (replies, their_replies), (output, their_output) = (os.pipe() for _ in range(3))
+        lifeline, their_lifeline = socket.socketpair()
+        theirs = [their_lifeline.detach(), their_input, their_replies, their_output]
+        message = json.dumps({"environment": dict(environment), "command": list(command)}).encode()
+        try:
+            socket.send_fds(self._socket, [message], theirs)
+            forked = self._socket.recv(1)
+        except OSError:
+            forked = b""
+        for descriptor in theirs:
+            os.close(descriptor)
+        if not forked:
+            self._errors.seek(0)
+            cause = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise MissingError(f"The worker could not start: {cause}. Run `make setup`, or reinstall klab.")
+        os.set_blocking(output, False)
+        return Process(requests, replies, output, lifeline)
+
+    def close(self) -> None:
+        self._socket.close()
+        self._process.kill()
+        self._process.wait()
+        self._errors.close()
+
+
+def _environment() -> dict[str, str]:
+    environment = dict(os.environ)
+    # An idle worker's threads must not spin while the other side of an A/B is timed.
+    environment.setdefault("OMP_WAIT_POLICY", "passive")
+    home = Path(klab.__file__).resolve().parent.parent
+    if home.name not in ("site-packages", "dist-packages"):  # a checkout, which need not be installed
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(home), environment.get("PYTHONPATH")]))
+    return environment

@@ -1,0 +1,41 @@
+"""What `klab list` shows."""
+
+from klab.catalog.kernels import KernelInfo
+from klab.catalog.variants import VariantInfo
+from klab.views.blocks import Block, Heading, Line, Table
+
+
+def flag_table(kernel: KernelInfo) -> Table:
+    table = Table(["flag", "default", "meaning"])
+    for flag in kernel.flags:
+        meaning = ": ".join(filter(None, [flag.help, ", ".join(map(str, flag.choices))]))
+        table.rows.append([flag.option, "" if flag.default is None else flag.format(flag.default), meaning])
+    return table
+
+
+def kernel_page(kernel: KernelInfo, variants: list[VariantInfo]) -> list[Block]:
+    table = Table(["variant", "knobs", "idea"])
+    limits = []
+    for variant in variants:
+        table.rows.append([variant.name, " ".join(_knob(variant, knob) for knob in variant.knobs), variant.summary])
+        limits += [Line(f"{variant.name} {_miss(miss)}", "warning") for miss in variant.misses]
+    suite = Line("; ".join(map(kernel.label, kernel.suite)))
+    about: list[Block] = [Heading(kernel.name), Line(kernel.summary), Line(""), table, *limits]
+    return [*about, Line(""), flag_table(kernel), Line(""), Heading(f"Ranked cases, by {kernel.clock} time"), suite]
+
+
+def _knob(variant: VariantInfo, knob: str) -> str:
+    default = variant.knobs[knob]
+    others = [value for value in variant.choices.get(knob) or variant.space.get(knob, []) if value != default]
+    return f"{knob}=" + "|".join(map(str, ["(by size)" if default is None else default, *others]))
+
+
+def _miss(miss: dict[str, object]) -> str:
+    def listed(values: object) -> str:
+        return ", ".join(map(str, values)) if isinstance(values, list | tuple) else str(values)
+
+    when = miss.get("when")
+    knobs = "".join(f"with {knob}={listed(values)} " for knob, values in when.items()) if isinstance(when, dict) else ""
+    gates = f"the {listed(miss['gates'])} gate" if "gates" in miss else "any gate"
+    families = f" on {listed(miss['families'])}" if "families" in miss else ""
+    return f"{knobs}may miss {gates}{families}: {miss.get('reason')}."

@@ -1,0 +1,1 @@
+"""The only process that runs kernels. It takes requests as JSON lines; tensors never leave it."""

@@ -1,0 +1,3 @@
+from klab.worker.server import serve
+
+serve()

@@ -1,0 +1,73 @@
+"""The floor of a case: the measured time to move its bytes, or to do its arithmetic at the card's measured peak."""
+
+import contextlib
+import hashlib
+import statistics
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from klab import cuda
+from klab.records import Floor
+from klab.worker.subject import Subject
+from klab.worker.timing import Stopwatch, calls_per_sample
+
+_PEAK_SIZE = 8192
+_SAMPLES = 15
+
+
+def measure(subject: Subject, case: Any, cache: str) -> Floor | None:
+    cost, device = subject.cost(case), subject.device
+    if cost is None or device.type != "cuda":
+        return None
+    moved, flops, math = int(cost["bytes"]), int(cost.get("flops", 0)), cost.get("math", "fp32")
+    memory_s = _remembered(device, ("copy", moved, cache), lambda: _copy_seconds(moved, device, cache))
+    product_s = _remembered(device, ("product", math), lambda: _product_seconds(math, device))
+    return Floor(moved, flops, memory_s, product_s * flops / (2 * _PEAK_SIZE**3))
+
+
+def from_data_sheet(cost: dict[str, Any], card: cuda.Card) -> Floor | None:
+    peak = card.peak.get(cost.get("math", "fp32"))
+    if not (card.bandwidth and peak):
+        return None
+    moved, flops = int(cost["bytes"]), int(cost.get("flops", 0))
+    return Floor(moved, flops, moved / card.bandwidth, flops / peak, measured=False)
+
+
+def _copy_seconds(moved: int, device: torch.device, cache: str) -> float:
+    """An elementwise kernel that reads half of the bytes and writes the other half."""
+    count = max(1, moved // 8)
+    calls = calls_per_sample(4 * count, device)
+    inputs = [(torch.randn(count, device=device),) for _ in range(calls if cache == "cold" else 1)]
+    return _median(Stopwatch(torch.neg, inputs * (calls // len(inputs)), device, cache))
+
+
+def _product_seconds(math: str, device: torch.device) -> float:
+    dtype = {"fp16": torch.float16, "fp64": torch.float64}.get(math, torch.float32)
+    a, b, out = (torch.randn(_PEAK_SIZE, _PEAK_SIZE, dtype=dtype, device=device) for _ in range(3))
+
+    def multiply() -> None:
+        if dtype == torch.float32:
+            cuda.gemm(a, b.mT, out, math=math)
+        else:
+            torch.mm(a, b.mT, out=out)
+
+    return _median(Stopwatch(multiply, [()], device, "warm"))
+
+
+def _median(stopwatch: Stopwatch) -> float:
+    return statistics.median(stopwatch.sample("device")["seconds"] for _ in range(_SAMPLES))
+
+
+def _remembered(device: torch.device, what: tuple[Any, ...], measure_now: Callable[[], float]) -> float:
+    key = repr((str(torch.cuda.get_device_properties(device).uuid), torch.__version__, what))
+    path = cuda.cache_dir() / "floors" / hashlib.sha256(key.encode()).hexdigest()[:24]
+    with contextlib.suppress(OSError, ValueError):
+        if (text := path.read_text()).endswith("\n"):  # else the write was cut short
+            return float(text)
+    seconds = measure_now()
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{seconds!r}\n")
+    return seconds

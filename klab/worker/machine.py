@@ -1,0 +1,61 @@
+"""The device that a worker runs on, and the software around it."""
+
+import os
+import platform
+import shutil
+from functools import cache
+from importlib import metadata
+
+import torch
+
+import klab
+from klab.errors import MissingError
+from klab.records import Machine
+
+_PACKAGES = {"triton": ["triton"], "cupy": ["cupy-cuda13x", "cupy-cuda12x", "cupy"]}
+
+
+@cache
+def select_device(asked: str | None) -> torch.device:
+    if asked == "cpu" or (asked is None and not torch.cuda.is_available()):
+        # Triton reads this when a kernel is defined, so it must precede the variant's import.
+        os.environ.setdefault("TRITON_INTERPRET", "1")
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise MissingError(f"--device {asked} needs an NVIDIA GPU, but {why_no_gpu()}. Try --device cpu.")
+    index = int((asked or "").partition(":")[2] or 0)
+    if index >= torch.cuda.device_count():
+        raise MissingError(f"There is no {asked}: this machine has {torch.cuda.device_count()} GPU(s).")
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
+
+
+def why_no_gpu() -> str:
+    missing = []
+    if shutil.which("nvidia-smi") is None:
+        missing.append("this machine has no NVIDIA driver")
+    if torch.version.cuda is None:
+        missing.append(f"torch {torch.__version__} was built without CUDA")
+    return " and ".join(missing) or "torch sees none (check CUDA_VISIBLE_DEVICES and the driver's version)"
+
+
+def describe(device: torch.device) -> Machine:
+    versions = {"klab": klab.__version__, "python": platform.python_version(), "torch": str(torch.__version__)}
+    for name, distributions in _PACKAGES.items():
+        if version := next(filter(None, map(installed_version, distributions)), None):
+            versions[name] = version
+    if device.type == "cpu":
+        return Machine("cpu", "CPU", versions)
+    return Machine(str(device), torch.cuda.get_device_name(device), {**versions, "cuda": str(torch.version.cuda)})
+
+
+def installed_version(distribution: str) -> str | None:
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def synchronize(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)

@@ -1,0 +1,8 @@
+"""The requests that a worker answers: each public method of these classes is one, called by name."""
+
+from klab.worker.operations.checks import Checks
+from klab.worker.operations.clocks import Clocks
+
+
+class Operations(Checks, Clocks):
+    pass

@@ -1,0 +1,28 @@
+"""What all requests share: the device and the subject, loaded when first needed."""
+
+from functools import cached_property
+
+import torch
+
+from klab.protocol import Opening
+from klab.records import CaseValues
+from klab.worker.machine import select_device
+from klab.worker.subject import Subject
+
+
+class Base:
+    def __init__(self, opening: Opening) -> None:
+        self._opening = opening
+
+    @property
+    def _device(self) -> torch.device:
+        return select_device(self._opening.device)
+
+    @cached_property
+    def _subject(self) -> Subject:
+        assert self._opening.kernel and self._opening.variant
+        return Subject(self._opening.kernel, self._opening.variant, self._device)
+
+    def unsupported(self, cases: list[CaseValues]) -> list[str | None]:
+        """For each case, why the variant cannot take it. This is also what imports the variant."""
+        return [self._subject.unsupported(self._subject.case(values)) for values in cases]

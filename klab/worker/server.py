@@ -1,0 +1,73 @@
+"""The worker's loop: one JSON request a line in, one JSON reply a line out."""
+
+import ctypes
+import faulthandler
+import json
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+
+from klab import cuda
+from klab.codec import decode, encode
+from klab.errors import KlabError, MissingError, UsageError, locate
+from klab.protocol import Opening
+from klab.records import Status
+from klab.worker.operations import Operations
+
+
+def serve() -> NoReturn:
+    # The protocol keeps the real streams, so that nothing a kernel prints or reads can touch it.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb", buffering=0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    greeting = json.loads(requests.readline())
+    stack_file = Path(greeting["stack_file"]).open("ab")  # noqa: SIM115  (in use until the process ends)
+    faulthandler.register(signal.SIGUSR1, stack_file, all_threads=False)
+    faulthandler.enable(stack_file, all_threads=False)
+    replies.write(json.dumps({"klab": "ready", "pid": os.getpid()}).encode() + b"\n")
+
+    operations = Operations(decode(Opening, greeting["opening"]))
+    for line in requests:
+        request = json.loads(line)
+        try:
+            reply = {"value": encode(getattr(operations, request["operation"])(**request["arguments"]))}
+        except BaseException as error:  # even a kernel's sys.exit() is its failure, not the worker's end
+            reply = _failure(error)
+        _flush_kernel_output()
+        replies.write(json.dumps({"klab": "reply", **reply}).encode() + b"\n")
+    os._exit(0)
+
+
+def _failure(error: BaseException) -> dict[str, Any]:
+    cause = error.__cause__ if isinstance(error, UsageError) and error.__cause__ else error
+    if isinstance(cause, cuda.Unavailable):
+        return {"status": Status.UNAVAILABLE, "message": str(cause)}
+    if isinstance(error, UsageError | MissingError):
+        return {"exit_status": error.exit_status, "message": str(error)}
+    message = str(error) if isinstance(error, cuda.CompileError | cuda.EmulationError | KlabError) else locate(error)
+    if isinstance(error, SystemExit):
+        message = message.replace("SystemExit:", "it called exit with status")
+    if _device_is_spoiled():
+        return {"status": Status.CRASH, "message": message.partition("\n")[0], "replace": True}
+    return {"status": Status.ERROR, "message": message}
+
+
+def _device_is_spoiled() -> bool:
+    """After a fault such as an illegal address, every later call in this CUDA context fails too."""
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
+
+
+def _flush_kernel_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if not stream.closed:
+            stream.flush()
+    ctypes.CDLL(None).fflush(None)

@@ -1,0 +1,64 @@
+"""The command line's own behaviour: names, flags, listing and help. None of it starts a worker."""
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["verify", "qrr"], "Unknown kernel 'qrr'. Did you mean qr?"),
+        (["verify", "cholesky", "tilde"], "Unknown variant 'tilde'. Did you mean tiled?"),
+        (["bench", "cholesky", "tiled:tlie=4"], "Unknown knob of tiled 'tlie'. Did you mean tile?"),
+        (["ab", "cholesky", "tiled:panel=solv", "torch"], "Did you mean solve?"),
+        (["verify", "qr", "--case", "rankdeff"], "Unknown family 'rankdeff'. Did you mean rankdef?"),
+        (["verify", "qr", "--batsh", "3"], "Unknown flag '--batsh'. Did you mean --batch?"),
+        (["verify", "qr", "--devise", "cpu"], "Did you mean --device?"),
+        (["verify", "qr", "--device", "tpu"], "--device takes cpu, cuda or cuda:N"),
+        (["verify", "qr", "--n", "4", "--n", "5"], "--n is given twice"),
+        (["verify", "qr", "missing.py"], "There is no file missing.py."),
+        (["verify", "cholesky", "tiled:tile=big"], "The knob tile takes a number"),
+        (["list", "cholesk"], "Did you mean cholesky?"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_status_2(lab, arguments, message):
+    outcome = lab.run(*arguments, status=2)
+    assert message in outcome.stderr
+    assert len(outcome.stderr.splitlines()) == 1
+
+
+def test_json_reports_an_error_as_json(lab):
+    assert lab.run("verify", "nothing", "--json", status=2).json["exit_status"] == 2
+
+
+def test_list_merges_the_workspace_and_survives_a_broken_kernel(lab):
+    lab.kernel(mine="def run(x, *, unroll=4):\n    return x + x\n")
+    lab.write("kernels/broken/spec.py", "def inputs(:\n")
+    lab.write("kernels/qr/extra.py", "def run(a):\n    return a\n")
+    kernels = {kernel["name"]: kernel for kernel in lab.run("list", "--json").json["kernels"]}
+    assert "spec.py:1" in kernels["broken"]["error"]
+    assert {v["name"]: v["knobs"] for v in kernels["double"]["variants"]} == {
+        "torch": {},
+        "auto": {},
+        "mine": {"unroll": 4},
+    }
+    assert "extra" in [variant["name"] for variant in kernels["qr"]["variants"]]
+    assert len(kernels["qr"]["suite"]) == 12
+    assert len(kernels["cholesky"]["suite"]) == 15
+
+
+def test_list_shows_knobs_and_declared_misses(lab):
+    page = lab.run("list", "CHOLESKY").stdout
+    assert "panel=inverse|solve" in page
+    assert "tiled with update=tf32 may miss the strict gate" in page
+
+
+def test_help_after_a_kernel_shows_its_flags(lab):
+    assert "nearcollinear" in lab.run("verify", "qr", "--help").stdout
+    assert "nearcollinear" not in lab.run("verify", "--help").stdout
+
+
+def test_a_spec_whose_flags_need_torch_is_told_so(lab):
+    lab.kernel(
+        spec="import dataclasses, math\nimport torch\n@dataclasses.dataclass\nclass Case:\n    t: str = torch.half\n"
+    )
+    assert "spec.py:2: the flags, suites and knobs depend on torch" in lab.run("list", "double", status=2).stderr
