@@ -1,0 +1,77 @@
+// What compiled kernels may ask of the runtime. Includes nothing, to keep compiling fast.
+#pragma once
+
+using size_t = decltype(sizeof 0);
+using ptrdiff_t = __PTRDIFF_TYPE__;
+
+struct uint3 { unsigned x, y, z; };
+
+struct dim3 {
+  unsigned x, y, z;
+  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+  constexpr dim3(uint3 v) : x(v.x), y(v.y), z(v.z) {}
+  constexpr operator uint3() const { return {x, y, z}; }
+};
+
+namespace klab::host {
+
+using Bits = unsigned long long;
+
+// Constant within a fiber, which lets the compiler keep them in registers across barriers.
+[[gnu::const]] uint3 thread_index();
+[[gnu::const]] uint3 block_index();
+[[gnu::const]] dim3 block_size();
+[[gnu::const]] dim3 grid_size();
+[[gnu::const]] int rank_in_cluster();
+[[gnu::const]] int cluster_blocks();
+
+struct Tally { int yes, threads; };
+Tally block_barrier(bool vote);
+void named_barrier(int id, int threads, bool wait);
+void cluster_barrier();
+void grid_barrier();
+
+enum class Shuffle { index, up, down, butterfly };
+enum class Reduction { add, min, max, signed_min, signed_max, all_bits, any_bits, odd_bits };
+struct Ballot { unsigned yes, lanes; };
+Bits shuffle(unsigned mask, Bits value, Shuffle kind, unsigned operand, int width);
+Ballot ballot(unsigned mask, bool vote);
+Ballot match(unsigned mask, Bits value);
+unsigned reduce(unsigned mask, unsigned value, Reduction kind);
+unsigned active_lanes();
+
+enum class Operands { f16, bf16, tf32 };
+void mma(Operands kind, float* d, const unsigned* a, const unsigned* b);
+void load_matrices(unsigned* registers, int count, bool transposed, const void* row);
+unsigned transpose_matrix(unsigned pair);
+
+void copy_async(void* shared, const void* global, int bytes, bool valid);
+void commit_copies();
+void await_copies(int pending_groups);
+
+// No other fiber runs between these two. `may_spin` marks operations that kernels wait with.
+Bits begin_atomic(void* address, int bytes, bool reads);
+void end_atomic(void* address, int bytes, Bits value, bool may_spin);
+int load_flag(const int* flag);
+void store_flag(int* flag, int value);
+void watch(const volatile void* address, int bytes);
+void init_mbarrier(Bits* barrier, int count);
+void arrive_at_mbarrier(Bits* barrier);
+void await_mbarrier(Bits* barrier, int parity);
+
+void* allocate_shared(size_t bytes, size_t alignment);
+[[gnu::const]] void* dynamic_shared();
+void* map_to_rank(const volatile void* shared, int rank);
+void check_range(const void* address, size_t bytes, bool writes);
+
+void fence();
+void pause();
+long long tick();
+[[noreturn]] void trap(const char* reason);
+
+// Defined by the lines that cxx_compiler.py appends to the kernel.
+struct Attributes { dim3 cluster; unsigned max_threads; };
+extern const Attributes attributes;
+void run_thread(const Bits* arguments);
+
+}  // namespace klab::host

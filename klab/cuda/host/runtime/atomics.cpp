@@ -1,0 +1,84 @@
+// Atomics, flags and mbarriers. Only one fiber runs at a time, so what they need is to yield while waiting.
+#include "state.h"
+
+namespace klab::host {
+
+static void touch(const void* address, int bytes, Access access, const void* site) {
+  current->site = site;
+  if (uintptr_t(address) % bytes) fail("misaligned", site, "makes a misaligned atomic access of %d bytes", bytes);
+  if (request.checked) check(*current, address, bytes, access, site);
+}
+
+static Bits load(const void* address, int bytes) {
+  return bytes == 4 ? *static_cast<const uint32_t*>(address)
+         : bytes == 8 ? *static_cast<const uint64_t*>(address)
+                      : *static_cast<const uint16_t*>(address);
+}
+
+Bits begin_atomic(void* address, int bytes, bool reads) {
+  // An exchange may be the first write to a variable, but it still acquires.
+  if (!reads) touch(address, bytes, Access::sync_write, CALL_SITE);
+  touch(address, bytes, Access::sync_read, CALL_SITE);
+  return load(address, bytes);
+}
+
+void end_atomic(void* address, int bytes, Bits value, bool may_spin) {
+  touch(address, bytes, Access::sync_write, CALL_SITE);
+  if (load(address, bytes) != value) {
+    memcpy(address, &value, bytes);
+    note_event();
+  } else if (may_spin) {
+    poll(address, value, CALL_SITE);
+  }
+}
+
+int load_flag(const int* flag) {
+  touch(flag, sizeof *flag, Access::sync_read, CALL_SITE);
+  int value = *flag;
+  poll(flag, value, CALL_SITE);
+  return value;
+}
+
+void store_flag(int* flag, int value) {
+  touch(flag, sizeof *flag, Access::sync_write, CALL_SITE);
+  if (*flag != value) note_event();
+  *flag = value;
+}
+
+// Being an opaque call is all that a fence needs.
+void fence() {}
+
+long long tick() {
+  static long long cycles;
+  return cycles += 100;
+}
+
+struct Mbarrier { Bits count : 20, pending : 20, phase : 1, tag : 23; };
+constexpr Bits initialised_tag = 0x2b1e55;
+
+static Mbarrier& open_mbarrier(Bits* barrier, Access access, const void* site) {
+  require_own_shared(barrier, sizeof *barrier, site, "an mbarrier");
+  auto& state = *reinterpret_cast<Mbarrier*>(barrier);
+  if (state.tag != initialised_tag) fail("unwritten_shared", site, "uses an mbarrier before mbarrier_init");
+  touch(barrier, sizeof *barrier, access, site);
+  return state;
+}
+
+void init_mbarrier(Bits* barrier, int count) {
+  require_own_shared(barrier, sizeof *barrier, CALL_SITE, "an mbarrier");
+  if (count < 1 || count >= 1 << 20) fail("trap", CALL_SITE, "initialises an mbarrier for %d arrivals", count);
+  touch(barrier, sizeof *barrier, Access::write, CALL_SITE);
+  *reinterpret_cast<Mbarrier*>(barrier) = {Bits(count), Bits(count), 0, initialised_tag};
+}
+
+void arrive_at_mbarrier(Bits* barrier) {
+  Mbarrier& state = open_mbarrier(barrier, Access::sync_write, CALL_SITE);
+  if (--state.pending == 0) state.pending = state.count, state.phase ^= 1;
+  note_event();
+}
+
+void await_mbarrier(Bits* barrier, int parity) {
+  while (open_mbarrier(barrier, Access::sync_read, CALL_SITE).phase == parity) poll(barrier, *barrier, CALL_SITE);
+}
+
+}  // namespace klab::host

@@ -1,0 +1,55 @@
+// Writes a kernel's parameter types into the compiled file, where signature.py finds them.
+// klab appends this to every source. Asking the compiler sees through macros and typedefs.
+#pragma once
+
+#ifdef KLAB_HOST
+#define KLAB_EXPORT __attribute__((visibility("default"), used))
+#else
+#define KLAB_EXPORT __device__
+#endif
+
+struct __half;
+struct __nv_bfloat16;
+
+namespace klab::signature {
+
+template <class Type> struct Letter { static constexpr char klab_value = 'x'; };
+template <class Type> struct Letter<const Type> : Letter<Type> {};
+template <class Type> struct Letter<volatile Type> : Letter<Type> {};
+template <class Type> struct Letter<const volatile Type> : Letter<Type> {};
+
+#define KLAB_LETTER(Type, letter) \
+  template <> struct Letter<Type> { static constexpr char klab_value = letter; };
+KLAB_LETTER(float, 'f')
+KLAB_LETTER(double, 'd')
+KLAB_LETTER(__half, 'e')
+KLAB_LETTER(__nv_bfloat16, 'E')
+KLAB_LETTER(bool, '?')
+KLAB_LETTER(char, 'c')
+KLAB_LETTER(signed char, 'b')
+KLAB_LETTER(unsigned char, 'B')
+KLAB_LETTER(short, 'h')
+KLAB_LETTER(unsigned short, 'H')
+KLAB_LETTER(int, 'i')
+KLAB_LETTER(unsigned, 'I')
+KLAB_LETTER(long, 'q')
+KLAB_LETTER(unsigned long, 'Q')
+KLAB_LETTER(long long, 'q')
+KLAB_LETTER(unsigned long long, 'Q')
+#undef KLAB_LETTER
+
+template <class Type> struct Parameter : Letter<Type> { static constexpr char klab_kind = '='; };
+template <class Type> struct Parameter<Type*> : Letter<Type> { static constexpr char klab_kind = '*'; };
+template <class Type> struct Parameter<Type* __restrict> : Parameter<Type*> {};
+
+template <int Count> struct Record {
+  char klab_marker[15];
+  struct { char klab_kind, klab_value; } klab_parameters[Count + 1];
+};
+
+template <class... Types> __device__ constexpr Record<sizeof...(Types)> of(void (*)(Types...)) {
+  return {{'k', 'l', 'a', 'b', '-', 's', 'i', 'g', 'n', 'a', 't', 'u', 'r', 'e', ':'},
+          {{Parameter<Types>::klab_kind, Parameter<Types>::klab_value}..., {';', 0}}};
+}
+
+}  // namespace klab::signature

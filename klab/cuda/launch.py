@@ -1,0 +1,115 @@
+"""Kernels as callables: the device of the tensors decides where a launch goes."""
+
+from __future__ import annotations
+
+import operator
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .gpu import GpuKernel
+from .host.emulator import HostKernel
+from .limits import Dim3
+
+if TYPE_CHECKING:
+    import torch
+
+_Launcher = Callable[[Dim3, Dim3, Sequence[Any], int, bool], None]
+
+
+@dataclass(frozen=True)
+class Launch:
+    source: Path
+    name: str
+    defines: dict[str, int | str | bool]
+    grid: Dim3
+    block: Dim3
+    shared: int
+    device_type: str
+
+
+_observers: tuple[list[Launch], ...] = ()
+_observers_lock = threading.Lock()
+
+
+@contextmanager
+def observe() -> Iterator[list[Launch]]:
+    """Collect the launches of every thread, each just before it starts."""
+    global _observers
+    launches: list[Launch] = []
+    with _observers_lock:
+        _observers = (*_observers, launches)
+    try:
+        yield launches
+    finally:
+        with _observers_lock:
+            _observers = tuple(other for other in _observers if other is not launches)
+
+
+class Kernel:
+    """An `extern "C" __global__` function, compiled at its first launch on each device."""
+
+    def __init__(self, source: Path, name: str, defines: dict[str, int | str | bool]) -> None:
+        self.source, self.name, self.defines = Path(source).resolve(), name, defines
+        self._launchers: dict[torch.device, _Launcher] = {}
+
+    def __repr__(self) -> str:
+        return f"Kernel({self.source.name}, {self.name}, {self.defines})"
+
+    def __call__(
+        self,
+        grid: int | Sequence[int],
+        block: int | Sequence[int],
+        *args: torch.Tensor | float | None,
+        shared: int = 0,
+        cooperative: bool = False,
+    ) -> None:
+        """Launch on torch's current stream. `shared` is the dynamic shared memory of a block in bytes."""
+        grid = (grid, 1, 1) if type(grid) is int else _dim3(grid)
+        block = (block, 1, 1) if type(block) is int else _dim3(block)
+        if 0 in grid:
+            return
+        for argument in args:
+            if hasattr(argument, "data_ptr"):
+                device = argument.device  # type: ignore[union-attr]
+                break
+        else:
+            raise TypeError(f"{self.name}: no argument is a tensor, so there is no device to launch on")
+        for launches in _observers:
+            launches.append(Launch(self.source, self.name, dict(self.defines), grid, block, shared, device.type))
+        launcher = self._launchers.get(device)
+        if launcher is None:
+            launcher = self._launchers.setdefault(device, self._load(device))
+        launcher(grid, block, args, shared, cooperative)
+
+    def _load(self, device: torch.device) -> _Launcher:
+        if device.type == "cuda":
+            return GpuKernel(self.source, self.name, self.defines, device).launch
+        if device.type == "cpu":
+            return HostKernel(self.source, self.name, self.defines, device).launch
+        if device.type == "meta":
+            return lambda *_: None
+        raise TypeError(f"{self.name}: tensors must be on cuda, cpu or meta, not {device}")
+
+
+@lru_cache(maxsize=None, typed=True)
+def kernel(path: Path, name: str, /, **defines: int | str | bool) -> Kernel:
+    """The kernel `name` of the .cu file at `path`, compiled with each define as a macro."""
+    return Kernel(path, name, defines)
+
+
+def _dim3(sizes: Any) -> Dim3:
+    count = len(sizes) if isinstance(sizes, tuple | list) else None
+    index = operator.index
+    try:
+        if count == 2:
+            return index(sizes[0]), index(sizes[1]), 1
+        if count == 3:
+            return index(sizes[0]), index(sizes[1]), index(sizes[2])
+        return index(sizes[0] if count == 1 else sizes), 1, 1
+    except TypeError:
+        raise TypeError(f"a grid or block is an int or a tuple of one to three ints, not {sizes!r}") from None

@@ -1,0 +1,126 @@
+"""Compiles a .cu file to a cubin with NVRTC. Needs neither a GPU nor a toolkit."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from .cache import cached
+from .errors import Unavailable
+from .source import INCLUDE_DIR, Defines, Source
+
+INSTALL_HINT = "install klab with its `cu13` extra, or `cu12` for a CUDA 12 build of torch"
+_OPTIONS = ("--std=c++20", "-lineinfo", "--ptxas-options=-v")
+_MISSING_CUDA_HEADER = re.compile(r'(?:open|find) source file "((?:cuda|crt/|nv/|mma\.h|cooperative_)[^"]*)"')
+
+
+@dataclass(frozen=True)
+class Binary:
+    cubin: Path
+    registers: int  # a thread
+    spill_store_bytes: int
+    spill_load_bytes: int
+    stack_bytes: int
+    static_shared_bytes: int
+    target: str  # such as "sm_90a"
+    log: str
+
+
+def build(path: Path, name: str, defines: Defines, arch: int) -> Binary:
+    """The cubin of one kernel for an architecture such as 90, from the cache where possible."""
+    source = Source.read(path, name, defines)
+    target = f"sm_{source.target(arch)}"
+    nvrtc, version, architectures = _load_nvrtc()
+    if arch not in architectures:
+        raise Unavailable(
+            f"NVRTC {version} cannot compile for sm_{arch}; choose one of "
+            f"{', '.join(map(str, architectures))}, or install another version of NVRTC"
+        )
+    options = [
+        f"--gpu-architecture={target}",
+        *_OPTIONS,
+        *(f"-I{folder}" for folder in (INCLUDE_DIR, *_cuda_include_dirs())),
+    ]
+    key = (version, options, source.text, source.files)
+    cubin, log = cached(name, ".cubin", key, lambda: _compile(nvrtc, source, options))
+
+    report = _kernel_report(log, name)
+
+    def figure(pattern: str) -> int:
+        found = re.search(pattern, report)
+        return int(found[1]) if found else 0
+
+    return Binary(
+        cubin=cubin,
+        registers=figure(r"Used (\d+) registers"),
+        spill_store_bytes=figure(r"(\d+) bytes spill stores"),
+        spill_load_bytes=figure(r"(\d+) bytes spill loads"),
+        stack_bytes=figure(r"(\d+) bytes stack frame"),
+        static_shared_bytes=figure(r"(\d+) bytes smem"),
+        target=target,
+        log=log,
+    )
+
+
+def _compile(nvrtc: Any, source: Source, options: list[str]) -> tuple[bytes, str]:
+    # The real path as the program name lets profilers show the source, and quoted includes resolve.
+    program = _result(nvrtc.nvrtcCreateProgram(source.text.encode(), os.fsencode(source.path), 0, [], []))
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [os.fsencode(o) for o in options])
+        raw_log = bytearray(_result(nvrtc.nvrtcGetProgramLogSize(program)))
+        _result(nvrtc.nvrtcGetProgramLog(program, raw_log))
+        log = raw_log.rstrip(b"\0").decode(errors="replace")
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            if header := _MISSING_CUDA_HEADER.search(log):
+                raise Unavailable(f"found no CUDA header {header[1]}; set CUDA_HOME, or {INSTALL_HINT}")
+            raise source.error(log)
+        if not _kernel_report(log, source.name):
+            raise source.missing_kernel(log)
+        cubin = bytearray(_result(nvrtc.nvrtcGetCUBINSize(program)))
+        _result(nvrtc.nvrtcGetCUBIN(program, cubin))
+        return bytes(cubin), log
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _kernel_report(log: str, name: str) -> str:
+    """What ptxas said about one kernel of the file."""
+    sections = log.split("Compiling entry function ")
+    return next((section for section in sections if section.startswith(f"'{name}'")), "")
+
+
+def _result(returned: tuple[Any, ...]) -> Any:
+    status, *values = returned
+    if int(status):
+        raise RuntimeError(f"NVRTC failed with {status!r}")
+    return values[0] if values else None
+
+
+@cache
+def _load_nvrtc() -> tuple[Any, str, list[int]]:
+    try:
+        from cuda.bindings import nvrtc
+
+        _, major, minor = nvrtc.nvrtcVersion()
+        return nvrtc, f"{major}.{minor}", list(_result(nvrtc.nvrtcGetSupportedArchs()))
+    except (ImportError, RuntimeError, OSError) as error:
+        reason = str(error).partition("\n")[0]
+        raise Unavailable(f"compiling for a GPU needs NVRTC ({reason}); {INSTALL_HINT}") from None
+
+
+@cache
+def _cuda_include_dirs() -> tuple[Path, ...]:
+    """Wheels first, since they match NVRTC. A toolkit fills in what they lack, such as CCCL."""
+    folders: list[str | None] = []
+    with suppress(ImportError):
+        from cuda.pathfinder import find_nvidia_header_directory
+
+        for library in ("cudart", "cccl", "nvcc"):
+            with suppress(RuntimeError, ValueError):
+                folders.append(find_nvidia_header_directory(library))
+    for toolkit in filter(None, (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda")):
+        folders += [f"{toolkit}/include", f"{toolkit}/include/cccl"]
+    return tuple(dict.fromkeys(Path(folder) for folder in folders if folder and Path(folder).is_dir()))

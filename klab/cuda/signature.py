@@ -1,0 +1,133 @@
+"""Checks a launch's arguments against the kernel's parameters and packs them, eight bytes each."""
+
+from __future__ import annotations
+
+import ctypes
+import numbers
+import re
+import struct
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import torch
+
+# The letters of include/klab/signature.cuh: C++ name, and the torch dtypes that a pointer takes.
+# Scalars use the same letters as `struct`. torch can hardly compute with unsigned types, so pointers
+# to them take the signed type of their width too.
+_TYPES = {
+    "f": ("float", ("float32",)),
+    "d": ("double", ("float64",)),
+    "e": ("__half", ("float16",)),
+    "E": ("__nv_bfloat16", ("bfloat16",)),
+    "?": ("bool", ("bool",)),
+    "c": ("char", ("int8", "uint8")),
+    "b": ("signed char", ("int8",)),
+    "B": ("unsigned char", ("uint8", "int8")),
+    "h": ("short", ("int16",)),
+    "H": ("unsigned short", ("uint16", "int16")),
+    "i": ("int", ("int32",)),
+    "I": ("unsigned", ("uint32", "int32")),
+    "q": ("long long", ("int64",)),
+    "Q": ("unsigned long long", ("uint64", "int64")),
+    "x": ("void", ()),
+}
+_RECORD = re.compile(rb"klab-signature:((?:[*=].)*);")
+SLOT_BYTES = 8
+
+# The position of each pointer among the arguments, with the dtypes that it takes (none: any).
+_Pointers = tuple[tuple[int, tuple["torch.dtype", ...]], ...]
+
+
+class ArgumentBuffer:
+    """Argument values, and the array of pointers to them that a launch takes."""
+
+    def __init__(self, count: int) -> None:
+        self.values = (ctypes.c_uint64 * count)()
+        first = ctypes.addressof(self.values)
+        self._pointers = (ctypes.c_void_p * count)(*range(first, first + SLOT_BYTES * count, SLOT_BYTES))
+        self.address = ctypes.addressof(self._pointers)
+
+
+class Signature:
+    def __init__(self, name: str, binary: bytes) -> None:
+        """Read the record that signature.cuh left in a cubin or a host library."""
+        import torch
+
+        record = _RECORD.search(binary)
+        assert record is not None, "every build appends the signature probe"
+        text = record[1].decode()
+        self.name = name
+        self.parameters = [(text[i] == "*", text[i + 1]) for i in range(0, len(text), 2)]
+        self._tensor_type = torch.Tensor
+        self._pointers: _Pointers = tuple(
+            (position, tuple(getattr(torch, dtype) for dtype in _TYPES[letter][1]))
+            for position, (is_pointer, letter) in enumerate(self.parameters)
+            if is_pointer
+        )
+        formats = [self._format(position) for position in range(len(self.parameters))]
+        slots = "".join(f"{code}{SLOT_BYTES - struct.calcsize('<' + code)}x" for code in formats)
+        self._pack_into = struct.Struct("<" + slots).pack_into
+        self._accepted_types: set[tuple[type, ...]] = set()
+
+    def pack(self, buffer: ArgumentBuffer, args: Sequence[Any], device: torch.device) -> None:
+        """Runs at every launch, so Python types are checked once for each combination seen."""
+        types = tuple(map(type, args))
+        if types not in self._accepted_types:
+            self._check_types(args)
+            self._accepted_types.add(types)
+        values = list(args)
+        for position, dtypes in self._pointers:
+            tensor = values[position]
+            if tensor is None:
+                values[position] = 0
+            elif (tensor.dtype in dtypes or not dtypes) and tensor.device == device:
+                values[position] = tensor.data_ptr()
+            elif tensor.device != device:
+                raise TypeError(f"{self._describe(position)} is on {tensor.device}, but the first is on {device}")
+            else:
+                raise TypeError(f"{self._describe(position)} takes a {dtypes[0]} tensor, not {tensor.dtype}")
+        try:
+            self._pack_into(buffer.values, 0, *values)
+        except (struct.error, OverflowError):
+            self._check_ranges(values)
+            raise
+
+    def _format(self, position: int) -> str:
+        is_pointer, letter = self.parameters[position]
+        if is_pointer:
+            return "Q"
+        if letter in "xE":
+            raise TypeError(
+                f"{self.name}: parameter {position + 1} has a type that cannot be passed from Python; "
+                "use pointers, integers, bool, __half, float and double"
+            )
+        return "b" if letter == "c" else letter
+
+    def _check_types(self, args: Sequence[Any]) -> None:
+        if len(args) != len(self.parameters):
+            listed = ", ".join(self._type_name(position) for position in range(len(self.parameters)))
+            raise TypeError(f"{self.name}({listed}) takes {len(self.parameters)} arguments, not {len(args)}")
+        for position, (value, (is_pointer, letter)) in enumerate(zip(args, self.parameters, strict=True)):
+            if is_pointer:
+                wanted, fits = "a tensor or None", value is None or isinstance(value, self._tensor_type)
+            elif letter in "fde":
+                wanted, fits = "a float", isinstance(value, numbers.Real)
+            else:
+                wanted, fits = "a bool" if letter == "?" else "an int", isinstance(value, numbers.Integral)
+            if not fits:
+                raise TypeError(f"{self._describe(position)} takes {wanted}, not {type(value).__name__}")
+
+    def _check_ranges(self, values: Sequence[Any]) -> None:
+        for position, value in enumerate(values):
+            try:
+                struct.pack("<" + self._format(position), value)
+            except (struct.error, OverflowError):
+                raise OverflowError(f"{self._describe(position)} cannot hold {value}") from None
+
+    def _type_name(self, position: int) -> str:
+        is_pointer, letter = self.parameters[position]
+        return _TYPES[letter][0] + "*" * is_pointer
+
+    def _describe(self, position: int) -> str:
+        return f"{self.name}: parameter {position + 1} ({self._type_name(position)})"
