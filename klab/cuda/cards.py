@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import torch
@@ -107,7 +107,7 @@ def _indexed_card(device: torch.device | str | int) -> Card | None:
         return None
     import torch
 
-    found = torch.cuda.get_device_properties(device)
+    found: Any = torch.cuda.get_device_properties(device)  # torch's stubs omit some fields
     arch = 10 * found.major + found.minor
     # PCIe, NVL and MIG editions share a family name but not its speeds, so only an exact match counts.
     sheets = {(sheet.name, sheet.sm_count): sheet for sheet in CARDS.values()}

@@ -27,7 +27,7 @@ _COMMON = (
 _KERNEL = "-O2 -g1 -gdwarf-4 -fno-optimize-sibling-calls -fstack-clash-protection -fsanitize=alignment"
 _KERNEL_BY_FAMILY = {
     "gcc": "-fno-crossjumping -fno-tree-tail-merge -fno-ipa-icf",
-    "clang": "-g1 -Wno-c++11-narrowing -mllvm -enable-tail-merge=0 -mllvm -simplifycfg-sink-common=0",
+    "clang": "-Wno-c++11-narrowing -mllvm -enable-tail-merge=0 -mllvm -simplifycfg-sink-common=0",
 }
 _ACCESS_HOOKS_BY_FAMILY = {
     "gcc": "-fsanitize=thread --param=tsan-distinguish-volatile=1 --param=tsan-instrument-func-entry-exit=0",
@@ -87,7 +87,7 @@ def _runtime_object(compiler: _Compiler) -> Path:
     def compile_runtime() -> tuple[bytes, str]:
         with tempfile.TemporaryDirectory(prefix="klab-") as name:
             main = _HOST_DIR / "runtime" / "launch.cpp"
-            done = _run(compiler, Path(name), "-O2", "-ftree-vectorize", "-c", str(main), "-o", "runtime.o")
+            done = _run(compiler, Path(name), "-O3", "-c", str(main), "-o", "runtime.o")
             if done.returncode:
                 reason = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr)
                 raise Unavailable(f"{compiler.program} cannot build the CPU back end ({reason}); {_INSTALL_HINT}")
@@ -128,7 +128,7 @@ def _machine_flags() -> list[str]:
         features = set(Path("/proc/cpuinfo").read_text().split())
     except OSError:
         return []
-    return [f"-m{feature}" for feature in ("avx2", "fma", "bmi2") if feature in features]
+    return [f"-m{feature}" for feature in ("avx2", "fma", "f16c", "bmi2") if feature in features]
 
 
 @cache

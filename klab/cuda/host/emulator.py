@@ -113,9 +113,9 @@ def _blocks_per_sm(card: Card, block: Dim3, shared: int) -> int:
     return min(card.blocks_per_sm, card.threads_per_sm // threads, card.shared_per_sm // (shared + KIB))
 
 
-def _extent(argument: Any) -> tuple[int, int]:
+def _extent(argument: Any) -> abi.Extent:
     """The addresses from a view's first element to the end of its last."""
     if not hasattr(argument, "data_ptr") or argument.numel() == 0:
-        return 0, 0
+        return abi.Extent(0, 0)
     last = sum((size - 1) * stride for size, stride in zip(argument.shape, argument.stride(), strict=True))
-    return argument.data_ptr(), argument.data_ptr() + (last + 1) * argument.element_size()
+    return abi.Extent(argument.data_ptr(), argument.data_ptr() + (last + 1) * argument.element_size())

@@ -4,12 +4,17 @@
 namespace klab::host {
 
 inline float from_f16(unsigned short bits) {
+#ifdef __F16C__
+  typedef short Halves __attribute__((vector_size(16)));
+  return __builtin_ia32_vcvtph2ps(Halves{short(bits)})[0];
+#else
   // Placing the fields in a float leaves only the exponent's bias to mend.
   unsigned fields = (bits & 0x7fffu) << 13;
   float magnitude = fields >= 0x0f800000u  ? __builtin_bit_cast(float, fields | 0x70000000u)
                     : fields >= 0x00800000u ? __builtin_bit_cast(float, fields + 0x38000000u)
                                             : float(bits & 0x3ff) * 0x1p-24f;
   return __builtin_bit_cast(float, __builtin_bit_cast(unsigned, magnitude) | (bits & 0x8000u) << 16);
+#endif
 }
 
 inline unsigned short to_f16(float x) {

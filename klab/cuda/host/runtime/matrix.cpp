@@ -24,7 +24,9 @@ static float truncate(double sum) {
 template <Operands kind> static bool combine_mma(Warp& warp, unsigned lanes) {
   require_whole_warp(warp, lanes, "mma");
   constexpr int packed = kind == Operands::tf32 ? 1 : 2, depth = 8 * packed;
-  double a[16][depth], b[depth][8], d[16][8];
+  typedef double Row __attribute__((vector_size(32)));
+  double a[16][depth];
+  alignas(Row) double b[depth][8], d[16][8];
   for (int lane = 0; lane < 32; ++lane) {
     auto& held = *reinterpret_cast<Fragments*>(warp.values[lane]);
     int group = lane / 4, member = lane % 4;
@@ -35,9 +37,14 @@ template <Operands kind> static bool combine_mma(Warp& warp, unsigned lanes) {
       for (int i = 0; i < 2; ++i) b[k + depth / 2 * i][group] = widen<kind>(held.b[i], half);
     }
   }
-  for (int k = 0; k < depth; ++k)
-    for (int row = 0; row < 16; ++row)
-      for (int column = 0; column < 8; ++column) d[row][column] += a[row][k] * b[k][column];
+  for (int row = 0; row < 16; ++row) {
+    Row *sums = reinterpret_cast<Row*>(d[row]), left = sums[0], right = sums[1];
+    for (int k = 0; k < depth; ++k) {
+      left += a[row][k] * reinterpret_cast<Row*>(b[k])[0];
+      right += a[row][k] * reinterpret_cast<Row*>(b[k])[1];
+    }
+    sums[0] = left, sums[1] = right;
+  }
   for (int lane = 0; lane < 32; ++lane) {
     auto& held = *reinterpret_cast<Fragments*>(warp.values[lane]);
     for (int i = 0; i < 4; ++i) held.d[i] = truncate(d[lane / 4 + 8 * (i / 2)][2 * (lane % 4) + i % 2]);
