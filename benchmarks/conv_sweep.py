@@ -1,0 +1,216 @@
+"""Checks and times the convolutions' variants and knobs in one process, beside torch and the floor.
+
+    python benchmarks/conv_sweep.py [--seconds 40] [KERNEL...]
+
+Times are device times: L2 is flushed, then calls on distinct inputs are replayed as a CUDA graph. The floor is
+torch.neg on the same bytes. Without a GPU the cases shrink and are only checked.
+"""
+
+import argparse
+import importlib
+import itertools
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from klab import cuda
+
+ROTATED_BYTES = 256 << 20
+REPLAYS = 7
+GPU = torch.cuda.is_available()
+
+
+@dataclass
+class Row:
+    kernel: str
+    case: Any
+    candidates: list[str]
+
+
+def module(kernel: str, name: str) -> Any:
+    return importlib.import_module(f"klab.kernels.{kernel}.{name}")
+
+
+def sweep(variant: str, **space: list[Any]) -> list[str]:
+    settings = itertools.product(*([f"{knob}={value}" for value in values] for knob, values in space.items()))
+    return [f"{variant}:{','.join(setting)}" for setting in settings]
+
+
+def causal_conv1d_rows() -> list[Row]:
+    spec = module("causal_conv1d", "spec")
+    first = sweep("one_pass", vectors=[1, 4]) + sweep("one_pass", threads=[256], vectors=[1, 2])
+    last = sweep("one_pass", steps=[4, 16])
+    rows = []
+    for dtype in ("float32", "bfloat16"):
+        case = partial(spec.Case, dtype=dtype)
+        channel_last = partial(case, 4, 2560, 2048, layout="channel-last")
+        rows += [(case(c.batch, c.dim, c.length), first) for c in spec.SUITE]
+        rows += [
+            (case(*shape), first[:2]) for shape in ((4, 2560, 2047), (256, 2048, 37), (256, 2048, 48), (1, 4, 1 << 22))
+        ]
+        rows += [(case(4, 2560, 2048, **options), first[:1]) for options in (
+            {"width": 8}, {"activation": "silu"}, {"sliced": True}, {"activation": "silu", "states": True, "seq_idx": True},
+        )]  # fmt: skip
+        rows += [
+            (channel_last(**options), last) for options in ({}, {"width": 8}, {"activation": "silu", "seq_idx": True})
+        ]
+        rounds = sweep("one_pass", rounds=[2, 4, 16])
+        rows += [(case(*shape, backward=True), rounds) for shape in ((1, 1536, 2048), (4, 2560, 2047), (256, 2048, 48))]
+        rows += [(case(4, 2560, 4096, activation=name, backward=True), rounds) for name in ("none", "silu")]
+        rows += [(channel_last(activation=name, backward=True), [*rounds[:2], last[0]]) for name in ("none", "silu")]
+    return [Row("causal_conv1d", *row) for row in rows]
+
+
+ROWS = {"causal_conv1d": causal_conv1d_rows}
+
+
+def bind(row: Row, candidate: str) -> Callable[..., Any]:
+    if candidate == "auto":
+        candidate = module(row.kernel, "auto").route(row.case)
+    name, _, settings = candidate.partition(":")
+    knobs = dict(setting.split("=") for setting in settings.split(",") if setting)
+    run = module(row.kernel, name).run
+    return partial(run, **{k: int(v) if v.isdigit() else v for k, v in knobs.items()}) if knobs else run
+
+
+def make_inputs(row: Row, device: str) -> tuple[Any, ...]:
+    with torch.device(device):
+        return module(row.kernel, "spec").inputs(row.case)
+
+
+def compile_all(rows: list[Row]) -> None:
+    with cuda.observe() as launches:
+        for row in rows:
+            inputs = make_inputs(row, "meta")
+            for candidate in ("auto", *row.candidates):
+                with suppress(Exception):  # it fails again, and is reported, when its turn comes
+                    bind(row, candidate)(*inputs)
+    builds = {(launch.source, launch.name, repr(launch.defines)): launch for launch in launches}
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for launch in builds.values():
+            pool.submit(cuda.build, launch.source, launch.name, launch.defines, cuda.card().arch)
+
+
+@cache
+def flush_buffer() -> torch.Tensor:
+    return torch.empty(ROTATED_BYTES, dtype=torch.uint8, device="cuda")
+
+
+def device_us(run: Callable[..., Any], input_sets: list[tuple[Any, ...]]) -> float:
+    run(*input_sets[0])
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin()
+    try:
+        outputs = [run(*inputs) for inputs in input_sets]
+    finally:
+        graph.capture_end()
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPLAYS)]
+    for start, end in events:
+        flush_buffer().zero_()
+        start.record()
+        graph.replay()
+        end.record()
+    torch.cuda.synchronize()
+    return statistics.median(1e3 * start.elapsed_time(end) for start, end in events) / len(outputs)
+
+
+def host_us(run: Callable[..., Any], inputs: tuple[Any, ...], calls: int = 10) -> float:
+    times = []
+    for _ in range(calls):
+        started = time.perf_counter()
+        run(*inputs)
+        times.append(time.perf_counter() - started)
+    torch.cuda.synchronize()
+    return 1e6 * statistics.median(times)
+
+
+def gate_share(row: Row, inputs: tuple[Any, ...], output: Any) -> float:
+    pieces = module(row.kernel, "spec").check(row.case, inputs, output)
+    shares = [(error / bound).masked_fill(error == 0, 0).max() for _, error, bound, *_ in pieces if error.numel()]
+    return float(torch.stack(shares).max())
+
+
+def copies(nbytes: int) -> int:
+    return max(1, min(50, ROTATED_BYTES // nbytes)) if GPU else 1
+
+
+def measure(row: Row) -> str:
+    """One line: times over the floor, with WRONG or the error in place of a candidate that fails."""
+    spec, device = module(row.kernel, "spec"), "cuda" if GPU else "cpu"
+    inputs = make_inputs(row, device)
+    count = copies(sum(item.nbytes for item in inputs if isinstance(item, torch.Tensor)))
+    input_sets = [inputs, *(make_inputs(row, device) for _ in range(count - 1))]
+    cells, floor, passed = [], 0.0, None
+    if GPU:
+        half = spec.cost(row.case)["bytes"] // 2
+        floor = device_us(torch.neg, [(torch.randn(half // 4, device=device),) for _ in range(copies(half))])
+        cells.append(f"floor {floor:.1f} torch {device_us(spec.reference, input_sets[:4]):.0f}")
+    for candidate in ("auto", *row.candidates):
+        label = candidate.rpartition(":")[2]
+        try:
+            run = bind(row, candidate)
+            output = run(*inputs)
+            if not (isinstance(output, torch.Tensor) and passed is not None and torch.equal(output, passed)):
+                if not (share := gate_share(row, inputs, output)) <= 1:
+                    cells.append(f"{label} WRONG {share:.2g}")
+                    continue
+                passed = output
+            if not GPU:
+                cells.append(f"{label} ok")
+            elif candidate == "auto":
+                time_us = device_us(run, input_sets)
+                cells.append(f"auto {time_us:.1f} = {time_us / floor:.3f} host {host_us(run, inputs):.1f}")
+            else:
+                cells.append(f"{label} {device_us(run, input_sets) / floor:.3f}")
+        except Exception as error:
+            cells.append(f"{label} {type(error).__name__}: {str(error).partition(chr(10))[0][:120]}")
+    return " | ".join(cells)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("kernels", nargs="*", metavar="KERNEL", help=f"any of {', '.join(ROWS)}; default: all")
+    parser.add_argument("--seconds", type=float, default=40, help="start no case after this long")
+    options = parser.parse_args()
+    if unknown := set(options.kernels) - set(ROWS):
+        parser.error(f"unknown kernel {unknown.pop()}")
+    started = time.monotonic()
+    # The kernels take turns, so that a short run still sees each one's first cases.
+    turns = itertools.zip_longest(*(ROWS[kernel]() for kernel in options.kernels or ROWS))
+    rows = [row for turn in turns for row in turn if row]
+    if GPU:
+        compile_all(rows)
+        torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
+        print(f"{cuda.card().name}; compiled in {time.monotonic() - started:.1f} s; µs, and candidates over the floor")
+    lines: dict[str, list[str]] = {}
+    try:
+        for row in itertools.takewhile(lambda _: time.monotonic() - started < options.seconds, rows):
+            if not GPU:
+                row.case = module(row.kernel, "spec").cpu_sized(row.case)
+            try:
+                line = measure(row)
+            except Exception as error:
+                line = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:120]}"
+            lines.setdefault(row.kernel, []).append(f"  {row.case}: {line}")
+            if GPU:
+                torch.cuda.empty_cache()
+    finally:
+        for kernel, of_kernel in lines.items():
+            print(kernel, *of_kernel, sep="\n")
+        print(f"{sum(map(len, lines.values()))} of {len(rows)} cases in {time.monotonic() - started:.0f} s")
+
+
+if __name__ == "__main__":
+    main()

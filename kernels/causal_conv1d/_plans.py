@@ -1,0 +1,107 @@
+"""Chooses a kernel and its grid. No choice depends on the GPU, so every card adds its sums in the same order."""
+
+from functools import lru_cache
+from math import gcd, prod
+from typing import NamedTuple
+
+from klab import cuda
+
+from .._conv.launching import PLANS_KEPT, ceil_div, power_of_two_from, require_positive, require_whole_warps
+from ._problem import WIDEST_UNROLLED, Key, Layout, Problem, View, require_shape
+
+_TAPS_IN_REGISTERS = 32
+_BACKWARD_THREADS = 128
+_SUM_THREADS = 256
+_SLABS_A_THREAD = 8
+_ENOUGH_BLOCKS = 1024  # to fill a large GPU
+
+
+class Launch(NamedTuple):
+    kernel: cuda.Kernel
+    grid: int
+    block: int | tuple[int, int]
+    sizes: tuple[int, ...]
+
+
+class Plan(NamedTuple):
+    launch: Launch
+    output_strides: tuple[int, ...] | None  # None if they are those of x
+    state_shape: tuple[int, ...]
+    partial_floats: int = 0
+    sum_slabs: Launch | None = None
+
+
+@lru_cache(PLANS_KEPT)
+def forward_plan(key: Key, final_states: bool, threads: int, vectors: int, steps: int) -> Plan:
+    require_whole_warps(threads)
+    require_positive(vectors=vectors, steps=steps)
+    p = Problem.of(key, final_states)
+    x, (batch, dim, length) = p.x, p.x.shape
+    if p.width > WIDEST_UNROLLED:
+        kernel = p.kernel("any_width", "any_width", [x], THREADS=threads, CHANNEL_LAST=p.channel_last)
+        busy = prod(x.shape)
+    elif p.channel_last:
+        channels = _channels_a_thread(p, p.vector, _TAPS_IN_REGISTERS)
+        defines = {"CHANNELS": channels, "ALIGNED": min(channels, x.alignment(1)), "STEPS": steps}
+        kernel = p.kernel("channel_last", "channel_last", [x], THREADS=threads, **defines)
+        busy = batch * ceil_div(length, steps) * (dim // channels)
+    else:
+        defines = {"WHOLE": x.alignment(2) == p.vector, "FLAT": x.has_strides(p.output_strides), "VECTORS": vectors}
+        kernel = p.kernel("channel_first", "channel_first", [x], THREADS=threads, **defines)
+        busy = ceil_div(prod(x.shape), p.vector * vectors)
+    return _plan(p, Launch(kernel, ceil_div(busy, threads), threads, (*x.shape, *x.strides)))
+
+
+@lru_cache(PLANS_KEPT)
+def backward_plan(key: Key, grad_y: Layout, grad_final: tuple[int, ...] | None, steps: int, rounds: int) -> Plan:
+    require_positive(steps=steps, rounds=rounds)
+    p = Problem.of(key, grad_final is not None)
+    require_shape("grad_y", grad_y[0], p.x.shape)
+    require_shape("grad_final_states", grad_final, p.state_shape)
+    views, (batch, dim, length) = [p.x, View.of(grad_y)], p.x.shape
+    threads, wide = _BACKWARD_THREADS, p.width > WIDEST_UNROLLED
+
+    def pieces(size: int, slack: int = 0) -> int:
+        """Into how many pieces a channel falls, its initial states included."""
+        return batch * (ceil_div(length + slack, size) + p.states * ceil_div(p.width - 1, size))
+
+    block: int | tuple[int, int]
+    if wide:
+        kernel = p.kernel("any_width", "any_width_backward", views, THREADS=threads, CHANNEL_LAST=p.channel_last)
+        block, across, all_rounds = threads, dim, pieces(threads)
+    elif p.channel_last:
+        channels = _channels_a_thread(p, p.vector // 2, _TAPS_IN_REGISTERS // 2)
+        defines = {"CHANNELS": channels, "ALIGNED": min(channels, *(v.alignment(1) for v in views)), "STEPS": steps}
+        kernel = p.kernel("channel_last_backward", "channel_last_backward", views, THREADS=threads, **defines)
+        lanes = min(32, power_of_two_from(dim // channels))
+        block, across = (lanes, threads // lanes), ceil_div(dim, lanes * channels)
+        all_rounds = ceil_div(pieces(steps), threads // lanes)
+    else:
+        whole = all(view.alignment(2) == p.vector for view in views)
+        kernel = p.kernel("channel_first_backward", "channel_first_backward", views, THREADS=threads, WHOLE=whole)
+        vectors = pieces(p.vector, 0 if whole else p.vector - 1)
+        block = max(32, min(threads, power_of_two_from(vectors) // 2))
+        across, all_rounds = dim, ceil_div(vectors, block)
+
+    slabs = max(1, ceil_div(all_rounds, rounds), min(all_rounds, _ENOUGH_BLOCKS // max(1, across)))
+    rounds = max(1, ceil_div(all_rounds, slabs))
+    slabs = ceil_div(all_rounds, rounds)
+    plan = _plan(p, Launch(kernel, across * slabs, block, (*p.x.shape, *p.x.strides, *views[1].strides, rounds)))
+    if slabs == 1 and not wide:
+        return plan
+    sums, sharers = dim * (p.width + 1), min(_SUM_THREADS, power_of_two_from(slabs // _SLABS_A_THREAD))
+    kernel = Problem(p.x, p.width, p.weight_type, False, False, False).kernel(
+        "sum_slabs", "sum_slabs", [], THREADS=_SUM_THREADS
+    )
+    side = _SUM_THREADS // sharers
+    return plan._replace(
+        partial_floats=slabs * sums, sum_slabs=Launch(kernel, ceil_div(sums, side), (side, sharers), (dim, slabs))
+    )
+
+
+def _channels_a_thread(p: Problem, most: int, taps: int) -> int:
+    return gcd(p.x.shape[1], most, taps // power_of_two_from(p.width))
+
+
+def _plan(p: Problem, launch: Launch) -> Plan:
+    return Plan(launch, None if p.x.has_strides(p.output_strides) else p.output_strides, p.state_shape)

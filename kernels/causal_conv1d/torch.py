@@ -1,0 +1,12 @@
+"""The baseline: F.pad and a grouped F.conv1d. Its gradients come from autograd, so they include a forward pass."""
+
+from typing import Any
+
+from .._conv.gates import TORCH_MISSES as MISSES
+from .spec import reference
+
+__all__ = ["MISSES", "run"]
+
+
+def run(*given: Any) -> Any:
+    return reference(*given)
