@@ -1,8 +1,10 @@
 """What the CPU back end catches."""
 
 import contextlib
+import os
 import platform
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -46,6 +48,8 @@ def lines_of(fault):
     ],
 )
 def test_a_fault_is_traced_to_its_line_and_the_kernel_runs_again(checked, kind, fault):
+    if fault == "global_vector" and ("clang" in os.environ.get("CXX", "") or not shutil.which("g++")):
+        pytest.skip("clang++ does not check the alignment of a whole-vector assignment")
     with cuda.checked() if checked else contextlib.nullcontext():
         with pytest.raises(cuda.EmulationError, match=r"faulty: .*block \(0, 0, 0\)") as raised:
             run(fault)

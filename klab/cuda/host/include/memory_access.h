@@ -81,8 +81,14 @@ KLAB_STORE(__stwb) KLAB_STORE(__stcg) KLAB_STORE(__stcs) KLAB_STORE(__stwt)
 // These two bypass L1, so kernels spin on flags with them.
 #define KLAB_FLAG_LOAD(name, Type) \
   __forceinline__ Type name(const Type* address) { return klab::host::watch(address, sizeof(Type)), *address; }
-KLAB_FLAG_LOAD(__ldcg, int) KLAB_FLAG_LOAD(__ldcg, unsigned) KLAB_FLAG_LOAD(__ldcv, int) KLAB_FLAG_LOAD(__ldcv, unsigned)
+KLAB_FLAG_LOAD(__ldcg, int) KLAB_FLAG_LOAD(__ldcg, unsigned)
+KLAB_FLAG_LOAD(__ldcv, int) KLAB_FLAG_LOAD(__ldcv, unsigned)
 #undef KLAB_FLAG_LOAD
+
+#if defined(KLAB_CHECKED) && defined(__clang__) && __clang_major__ < 16
+// These versions copy structs with plain library calls, which their own sanitizer would intercept.
+asm(".set memcpy, __tsan_memcpy; .set memmove, __tsan_memmove; .set memset, __tsan_memset");
+#endif
 
 // The compiler's instrumentation does not cover these two.
 __forceinline__ void* klab_memcpy(void* to, const void* from, size_t bytes) {

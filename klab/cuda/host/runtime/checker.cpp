@@ -93,7 +93,8 @@ void forget_write(const void* address, size_t bytes) {
 static void check_read(Shadow& shadow, Fiber& self, Cell* cells, size_t bytes, bool plain, const void* site) {
   Stamp stamp = {shadow.now, unsigned(static_cast<const char*>(site) - __ehdr_start)};
   for (Cell* cell = cells; cell < cells + bytes; ++cell) {
-    if (conflicts(shadow, self, cell->writer, cell->write.time)) fail_race(site, false, cell->write, cell->writer, true);
+    if (conflicts(shadow, self, cell->writer, cell->write.time))
+      fail_race(site, false, cell->write, cell->writer, true);
     if (!plain) continue;
     // Two readers are kept, from different warps where possible.
     bool same_warp = cell->readers[0] / 32 == self.id / 32;
@@ -136,7 +137,8 @@ static void check_shared(Fiber& self, SharedAddress found, const char* address, 
     size_t unwritten = 0;
     while (unwritten < bytes && !cells[unwritten].write.time) ++unwritten;
     if (unwritten == bytes)
-      fail("unwritten_shared", site, "reads shared memory that nothing has written yet (or a barrier or wait is missing)");
+      fail("unwritten_shared", site,
+           "reads shared memory that nothing has written yet (or a barrier or wait is missing)");
     if (own) check_read(shadow, self, cells, bytes, access == Access::read, site);
   } else if (own && access == Access::write) {
     check_write(shadow, self, cells, address, bytes, site);
