@@ -2,7 +2,8 @@
 
 from klab.worker.operations.checks import Checks
 from klab.worker.operations.clocks import Clocks
+from klab.worker.operations.profiling import Profiling
 
 
-class Operations(Checks, Clocks):
+class Operations(Checks, Clocks, Profiling):
     pass

@@ -1,0 +1,1 @@
+"""Occupancy, timelines, Nsight Compute and what their numbers mean. Nothing here imports torch."""
