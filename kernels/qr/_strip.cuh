@@ -1,0 +1,181 @@
+// A strip of 32 columns, held over its full height in the registers of a team of warps.
+//
+// Rows come in chunks of 16, dealt round the team; a warp keeps up to SLOTS of them. Within a chunk, lane 4g + t
+// holds columns g + 8q and rows 2t, 2t + 1, 2t + 8, 2t + 9. That is the tensor cores' layout for the strip's
+// transpose, and it also spreads every column over all warps, which the panel factorization wants.
+#pragma once
+
+#include <klab/cluster.cuh>
+
+#include "../_linalg/split.cuh"
+#include "_householder.cuh"
+
+constexpr int WIDTH = 32, CHUNK_ROWS = 16;
+constexpr int TEAM = WARPS * CLUSTER;
+static_assert(TEAM >= 2, "the two chunks on the diagonal must both be first in their warps");
+static_assert(CLUSTER <= WARPS, "one warp writes to each block of the cluster");
+
+// A finished panel as its successors read it: V and T, times REFLECTOR_SCALE, split into fp16 operands.
+constexpr float REFLECTOR_SCALE = 256.0f;
+constexpr int CHUNK_WORDS = CHUNK_ROWS * WIDTH;  // 8 × 8 matrices of 32 words: [column octet][hi, lo][row half]
+constexpr int T_WORDS = 3 * 2 * 32 * 4;          // Tᵀ's three nonzero 16 × 16 tiles: [tile][hi, lo][lane][4]
+
+struct __align__(16) Shared {
+  unsigned v[WARPS][SLOTS][CHUNK_WORDS];
+  union {
+    float4 partial_w[WARPS][4][2][32];  // each warp's share of VᵀC: [column octet][half of V][lane]
+    struct {
+      float gram[WIDTH][WIDTH + 4];
+      float t_transposed[WIDTH][WIDTH + 2];
+    } panel;
+  };
+  unsigned t[T_WORDS];
+  unsigned y[2][4][4][32];  // TᵀVᵀC: [hi, lo][reflector octet][column octet][lane]
+  // These alternate between two copies, so that one barrier a use is enough.
+  float partial[2][WARPS][32];
+  float pivot_row[2][32];
+#if CLUSTER > 1
+  float cluster_partial[2][CLUSTER][32];
+  float cluster_pivot_row[2][32];
+  float4 block_w[2][4][2][32];
+#endif
+  float unscale[32];
+  int task, panels_ready;
+};
+
+__device__ __forceinline__ int lane_index() { return threadIdx.x & 31; }
+__device__ __forceinline__ int warp_index() { return threadIdx.x >> 5; }
+
+__device__ __forceinline__ int block_rank() {
+#if CLUSTER > 1
+  return klab::cluster_rank();
+#else
+  return 0;
+#endif
+}
+
+struct Add {
+  __device__ float operator()(float a, float b) const { return a + b; }
+};
+
+struct Largest {
+  __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
+};
+
+template <int COUNT, class Combine>
+__device__ __forceinline__ float combine_rows(const float (&rows)[COUNT][32], Combine combine) {
+  float values[COUNT];
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) values[i] = rows[i][lane_index()];
+#pragma unroll
+  for (int step = 1; step < COUNT; step *= 2)
+#pragma unroll
+    for (int i = 0; i + step < COUNT; i += 2 * step) values[i] = combine(values[i], values[i + step]);
+  return values[0];
+}
+
+// Combines one value a column over the whole team; lane 4g + t gets the result for column g + 8t.
+// In a cluster it also passes on the pivot row from the block that has it.
+template <class Combine>
+__device__ __forceinline__ float over_team(Shared& shared, int copy, const float (&own)[4], Combine combine,
+                                           bool has_pivot_row = false) {
+  const int lane = lane_index();
+  const bool upper = lane & 2, odd = lane & 1;
+  const float a = combine(upper ? own[2] : own[0], __shfl_xor_sync(ALL_LANES, upper ? own[0] : own[2], 2));
+  const float b = combine(upper ? own[3] : own[1], __shfl_xor_sync(ALL_LANES, upper ? own[1] : own[3], 2));
+  shared.partial[copy][warp_index()][lane] = combine(odd ? b : a, __shfl_xor_sync(ALL_LANES, odd ? a : b, 1));
+  __syncthreads();
+#if CLUSTER > 1
+  if (warp_index() < CLUSTER) {
+    Shared& other = *klab::cluster_map(&shared, warp_index());
+    other.cluster_partial[copy][block_rank()][lane] = combine_rows(shared.partial[copy], combine);
+    if (has_pivot_row) other.cluster_pivot_row[copy][lane] = shared.pivot_row[copy][lane];
+  }
+  klab::cluster_sync();
+  return combine_rows(shared.cluster_partial[copy], combine);
+#else
+  return combine_rows(shared.partial[copy], combine);
+#endif
+}
+
+struct Strip {
+  float c[SLOTS][4][4];  // [slot][column octet q][row r]
+  int chunk;             // the chunk in slot 0; slot s has chunk + s·TEAM
+  int active;            // how many slots hold rows of the matrix
+  int retired;           // how many chunks have left through slot 0
+  int rows, columns;     // of the matrix, and of this strip
+
+  __device__ __forceinline__ int column(int q) const { return (lane_index() >> 2) + 8 * q; }
+
+  __device__ __forceinline__ int row(int slot, int r) const {
+    return (chunk + slot * TEAM) * CHUNK_ROWS + 2 * (lane_index() & 3) + (r & 1) + 8 * (r >> 1);
+  }
+
+  // Reads the strip that starts at `first`, and scales its columns.
+  __device__ __forceinline__ void load(Shared& shared, const float* first, long long row_stride,
+                                       long long column_stride) {
+    chunk = warp_index() * CLUSTER + block_rank();
+    active = ((rows + CHUNK_ROWS - 1) / CHUNK_ROWS - chunk + TEAM - 1) / TEAM;
+    retired = 0;
+    float largest[4] = {};
+#pragma unroll
+    for (int s = 0; s < SLOTS; ++s)
+#pragma unroll
+      for (int r = 0; r < 4; ++r)
+#pragma unroll
+        for (int q = 0; q < 4; ++q) {
+          const bool inside = row(s, r) < rows && column(q) < columns;
+          c[s][q][r] = inside ? __ldcs(first + row(s, r) * row_stride + column(q) * column_stride) : 0.0f;
+        }
+#pragma unroll
+    for (int s = 0; s < SLOTS; ++s)
+#pragma unroll
+      for (int i = 0; i < 16; ++i) largest[i & 3] = fmaxf(largest[i & 3], fabsf(c[s][i & 3][i >> 2]));
+    const float column_largest = over_team(shared, 1, largest, Largest());
+    if (warp_index() == 0) shared.unscale[lane_index()] = column_unscale(column_largest);
+#pragma unroll
+    for (int q = 0; q < 4; ++q) {
+      const float scale = __shfl_sync(ALL_LANES, column_scale(column_largest), q, 4);
+#pragma unroll
+      for (int i = 0; i < 4 * SLOTS; ++i) c[i >> 2][q][i & 3] *= scale;
+    }
+  }
+
+  // Writes a slot to the strip of H that starts at `first`.
+  __device__ __forceinline__ void store(int slot, float* first, int row_stride) const {
+#pragma unroll
+    for (int r = 0; r < 4; ++r)
+#pragma unroll
+      for (int q = 0; q < 4; ++q)
+        if (row(slot, r) < rows && column(q) < columns)
+          __stcs(first + (long long)row(slot, r) * row_stride + column(q), c[slot][q][r]);
+  }
+
+  // Slot 0 has become rows of R: writes it, and moves the others up.
+  __device__ __forceinline__ void retire(const Shared& shared, float* first, int row_stride) {
+#pragma unroll
+    for (int i = 0; i < 16; ++i) c[0][i >> 2][i & 3] *= shared.unscale[(lane_index() & ~3) + (i >> 2)];
+    store(0, first, row_stride);
+#pragma unroll
+    for (int s = 0; s < SLOTS; ++s)
+#pragma unroll
+      for (int i = 0; i < 16; ++i) c[s][i >> 2][i & 3] = s + 1 < SLOTS ? c[(s + 1) % SLOTS][i >> 2][i & 3] : 0.0f;
+    chunk += TEAM;
+    active -= 1;
+    retired += 1;
+  }
+};
+
+// Where a matrix's finished panels lie. Panel k has its T, then its V from chunk 2k down.
+struct Panels {
+  unsigned* words;
+  int chunks;
+
+  __device__ __forceinline__ unsigned* t(int k) const {
+    return words + k * T_WORDS + k * (chunks - k + 1) * CHUNK_WORDS;
+  }
+
+  __device__ __forceinline__ unsigned* v(int k, int chunk) const {
+    return t(k) + T_WORDS + (chunk - 2 * k) * CHUNK_WORDS;
+  }
+};
