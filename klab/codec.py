@@ -5,11 +5,15 @@ import enum
 import math
 import types
 import typing
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_Decoder = Callable[[Any], Any]
+
+_JSON_TYPES: dict[Any, tuple[type, ...]] = {str: (str,), int: (int, float), bool: (bool, int)}
 
 
 def encode(value: Any) -> Any:
@@ -27,26 +31,49 @@ def encode(value: Any) -> Any:
     return value
 
 
-def decode(kind: type[T], value: Any) -> T:
-    """Rebuilds a `kind`. Fields that it does not know are ignored, and missing ones take their defaults."""
-    return typing.cast(T, _decode(kind, value))
+def decode(kind: type[T], value: Any, *, strict: bool = False) -> T:
+    """Rebuilds a `kind`. Fields that it does not know are ignored, and missing ones take their defaults.
+
+    `strict` is for files that people may have edited: a value of the wrong type raises TypeError or ValueError.
+    """
+    return typing.cast(T, _decoder(typing.cast(Any, kind), strict)(value))
 
 
-def _decode(kind: Any, value: Any) -> Any:
+@cache
+def _decoder(kind: Any, strict: bool) -> _Decoder:
+    """Built once a type, since the log decodes thousands of records at a time."""
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin in (types.UnionType, typing.Union):
         present = [option for option in arguments if option is not type(None)]
-        return value if value is None or len(present) > 1 else _decode(present[0], value)
+        only = _decoder(present[0] if len(present) == 1 else Any, strict)
+        return lambda value: None if value is None else only(value)
     if origin in (list, tuple):
-        return origin(_decode(arguments[0], item) for item in value)
+        item = _decoder(arguments[0], strict)
+        return lambda value: origin(map(item, _expect(value, list, tuple) if strict else value))
     if origin is dict:
-        return {key: _decode(arguments[1], item) for key, item in value.items()}
+        entry = _decoder(arguments[1], strict)
+        return lambda value: {key: entry(item) for key, item in _expect(value, dict).items()}
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-        hints = _hints(kind)
-        return kind(**{name: _decode(hints[name], item) for name, item in value.items() if name in hints})
+        return _dataclass_decoder(kind, strict)
     if kind in (float, Path) or isinstance(kind, enum.EnumType):
-        return kind(value)
+        return typing.cast(_Decoder, kind)
+    if strict and (allowed := _JSON_TYPES.get(kind)):
+        return lambda value: value if isinstance(value, allowed) else _expect(value, kind)
+    return lambda value: value
+
+
+def _dataclass_decoder(kind: type, strict: bool) -> _Decoder:
+    fields: dict[str, _Decoder] = {}
+
+    def build(value: Any) -> Any:
+        if not fields:  # filled on first use, so that a type may contain itself
+            fields.update({name: _decoder(hint, strict) for name, hint in typing.get_type_hints(kind).items()})
+        return kind(**{name: fields[name](item) for name, item in _expect(value, dict).items() if name in fields})
+
+    return build
+
+
+def _expect(value: Any, *kinds: type) -> Any:
+    if not isinstance(value, kinds):
+        raise TypeError(f"expected {kinds[0].__name__}, found {value!r:.40}")
     return value
-
-
-_hints = cache(typing.get_type_hints)

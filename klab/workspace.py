@@ -1,10 +1,16 @@
 """Where a user's kernels and experiments live, and what git knows about that place."""
 
+import contextlib
+import getpass
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 BUILT_IN_KERNELS = (Path(__file__).parent / "kernels").resolve()
+_PACKAGE = Path(__file__).resolve().parent
+_PATH_START = r"(?<![\w.~])"
+_USER = "/$USER/"
 
 
 @dataclass(frozen=True)
@@ -16,7 +22,7 @@ class Workspace:
         """The nearest folder upward that has kernels/ or experiments/, else the current one."""
         here = Path.cwd()
         for folder in (here, *here.parents):
-            is_klab_itself = folder == Path(__file__).resolve().parent
+            is_klab_itself = folder == _PACKAGE
             if not is_klab_itself and ((folder / "kernels").is_dir() or (folder / "experiments").is_dir()):
                 return cls(folder)
         return cls(here)
@@ -24,6 +30,15 @@ class Workspace:
     @property
     def experiments(self) -> Path:
         return self.root / "experiments"
+
+    @property
+    def private(self) -> Path:
+        """A folder for caches and locks, which stays out of git. It is made on first use."""
+        folder = self.root / ".klab"
+        if not (folder / ".gitignore").exists():
+            folder.mkdir(exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+        return folder
 
     @property
     def kernel_roots(self) -> list[Path]:
@@ -36,12 +51,30 @@ class Workspace:
         for folder, short in (
             (self.root, ""),
             (BUILT_IN_KERNELS, "kernels/"),
-            (Path(__file__).resolve().parent, "klab/"),
+            (_PACKAGE, "klab/"),
             (Path.home(), "~/"),
         ):
             if folder != folder.parent:
-                text = text.replace(f"{folder}/", short)
-        return text
+                text = re.sub(_PATH_START + re.escape(f"{folder}/"), short, text)
+        return re.sub(rf"{_PATH_START}((?:/[\w.-]+)+?)/{re.escape(_user_name())}/", rf"\1{_USER}", text)
+
+    def locate(self, recorded: str) -> Path:
+        """The file that a record's path means on this machine. The workspace's files win over built-in ones."""
+        own = self.root / Path(with_user_name(recorded)).expanduser()
+        top, _, rest = recorded.partition("/")
+        built_in = {"kernels": BUILT_IN_KERNELS, "klab": _PACKAGE}.get(top)
+        return built_in / rest if built_in and not own.exists() else own
+
+
+def with_user_name(recorded: str) -> str:
+    """Puts back what `without_machine_paths` took from a path such as /scratch/NAME/mine.py."""
+    return recorded.replace(_USER, f"/{_user_name()}/")
+
+
+def _user_name() -> str:
+    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+        return getpass.getuser()
+    return "$USER"
 
 
 def git(folder: Path, *arguments: str) -> bytes | None:

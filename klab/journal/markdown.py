@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterable
+from urllib.parse import quote
 
-from klab.views.blocks import Block, Heading, Line, Table, cell
+from klab.views.blocks import Block, Heading, Line, Link, Table, cell, printable
 
-_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<!\w)_|_(?!\w)|^[-+=]|(?<=^\d)[.)](?= )")
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<!\w)_|_(?!\w)|^[-+=]")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
 def escape(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
+    escaped = _MARKUP.sub(lambda found: "\\" + found[0], printable(" ".join(text.split())))
+    return _LIST_NUMBER.sub(r"\1\\\2", escaped) if escaped[:1].isdigit() else escaped
 
 
 def render(blocks: Iterable[Block]) -> str:
@@ -18,13 +21,17 @@ def render(blocks: Iterable[Block]) -> str:
 
 def _block(block: Block) -> str:
     if isinstance(block, Heading):
-        return f"## {escape(block.text)}"
+        return f"{'#' * block.level} {escape(block.text)}"
     if isinstance(block, Line):
-        return escape(block.text)
+        return _line(block)
     if isinstance(block, Table):
         return _table(block.without_empty_columns())
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", block.text)), default=0))
-    return f"{fence}\n{block.text}\n{fence}"
+    return f"{fence}\n{printable(block.text)}\n{fence}"
+
+
+def _line(line: Line) -> str:
+    return f"[{escape(line.text)}]({quote(line.target)})" if isinstance(line, Link) else escape(line.text)
 
 
 def _table(table: Table) -> str:
@@ -33,6 +40,6 @@ def _table(table: Table) -> str:
     lines = [
         [escape(column.removeprefix(">")) for column in table.columns],
         ["--:" if column.startswith(">") else "---" for column in table.columns],
-        *([escape(cell(content).text) for content in row] for row in table.rows),
+        *([_line(cell(content)) for content in row] for row in table.rows),
     ]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

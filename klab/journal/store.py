@@ -1,49 +1,132 @@
-"""Writes one experiment: a markdown file for people and a JSON file for programs."""
+"""Logs an experiment, and regenerates its kernel's HANDOFF.md and CHANGELOG.md."""
 
-import json
+import contextlib
+import os
 import re
-import secrets
-import shlex
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from klab.codec import encode
-from klab.journal import markdown
+from klab.journal import files, ledger, markdown, page, splice, uncommitted
+from klab.journal.freshness import Freshness
+from klab.journal.handoff import handoff
+from klab.journal.listing import changelog
+from klab.journal.standings import standings
+from klab.journal.summary import title
 from klab.records import Record
-from klab.views import view
-from klab.views.blocks import Block, Line, Verbatim
 from klab.workspace import Workspace
 
-_LONGEST_SLUG = 60
+HANDOFF = "HANDOFF.md"
+CHANGELOG = "CHANGELOG.md"
+
+_OWN_SECTION = "\n## Your notes\n\nklab never changes this section.\n"
+_SAMPLE_DIGITS = 5
+_LOCK_WAIT_S = 120
+_ABANDONED_AFTER_S = 3600
+_NAMED_AT_MOST = 5
+
+
+@dataclass
+class Origin:
+    """What a record's file holds beside the record."""
+
+    folder: str = "."  # where the command ran, relative to the workspace
 
 
 def write(record: Record, workspace: Workspace) -> None:
-    """Sets `record.logged` to the markdown file's path in the workspace."""
-    subject = "-vs-".join(record.variants) if record.command == "ab" else "-".join([record.command, *record.variants])
-    folder = workspace.experiments / _slug(record.kernel)
-    stem = f"{record.started[:10]}-{_slug(subject)}-{secrets.token_hex(4)}"
-    folder.mkdir(parents=True, exist_ok=True)
-    _write_whole(folder / f"{stem}.json", json.dumps(encode(record), ensure_ascii=False) + "\n")
-    _write_whole(folder / f"{stem}.md", _page(record))
-    record.logged = (folder / f"{stem}.md").relative_to(workspace.root).as_posix()
-
-
-def _page(record: Record) -> str:
-    facts = [record.started, f"commit {record.commit}" if record.commit else ""]
-    if record.machine:
-        facts += [record.machine.name, *(f"{name} {version}" for name, version in record.machine.versions.items())]
-    blocks: list[Block] = [Line(record.note), Verbatim(shlex.join(["klab", *record.arguments])), *view(record)]
-    title = f"# {markdown.escape(' '.join([record.command, record.kernel, *record.variants]))}\n\n"
-    return title + markdown.render([*blocks, Line(" · ".join(filter(None, facts)))])
-
-
-def _slug(text: str) -> str:
-    return re.sub(r"\W+", "-", text).strip("-")[:_LONGEST_SLUG] or "unnamed"
-
-
-def _write_whole(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.tmp")
+    """Sets `record.logged` to the markdown file's path. Raises OSError only if the record itself was not saved."""
+    folder = files.kernel_folder(workspace, record.kernel)
+    path = folder / f"{files.new_stem(record.started, title(record.command, record.variants))}.json"
+    origin = _origin(record, workspace)
+    record.diff = record.diff or uncommitted.diff(record, workspace)
+    _round_samples(record)
+    document = {key: value for key, value in encode(record).items() if key != "logged"}
+    files.write_document(path, {**document, **encode(origin)})
+    record.logged = path.with_suffix(".md").relative_to(workspace.root).as_posix()
     try:
-        draft.write_text(text, encoding="utf-8", errors="replace")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        _write_page(path, record, origin)
+        warnings = regenerate(workspace, folder).warnings
+    except OSError as error:
+        warnings = [f"The record is saved, but its pages are not: {error}. `klab log rebuild` writes them."]
+    if len(warnings) > _NAMED_AT_MOST:
+        warnings[_NAMED_AT_MOST:] = [f"{len(warnings) - _NAMED_AT_MOST} more skipped files are named in {HANDOFF}."]
+    record.notices += warnings
+
+
+def regenerate(workspace: Workspace, folder: Path, *, afresh: bool = False) -> ledger.Ledger:
+    """`afresh` reads every record again, and mends what a killed run left behind."""
+    with _one_at_a_time(workspace, folder):
+        entries = ledger.read(workspace, folder, afresh=afresh)
+        freshness = Freshness(workspace)
+        state = handoff(entries, standings(entries, workspace, freshness), freshness)
+        splice.update(folder / HANDOFF, markdown.render(state), head=_head(entries, "handoff"), tail=_OWN_SECTION)
+        splice.update(folder / CHANGELOG, markdown.render(changelog(entries)), head=_head(entries, "changelog"))
+        if afresh:
+            _mend(entries)
+    return entries
+
+
+def has_pages(folder: Path) -> bool:
+    return splice.is_generated(folder / HANDOFF)
+
+
+def own_notes(entries: ledger.Ledger) -> str:
+    """What a person wrote in the handoff."""
+    text = splice.persons_text(entries.folder / HANDOFF).removeprefix(_head(entries, "handoff"))
+    for line in filter(None, _OWN_SECTION.splitlines()):
+        text = text.replace(f"{line}\n", "", 1)
+    return text.strip()
+
+
+def _head(entries: ledger.Ledger, name: str) -> str:
+    return f"# {markdown.escape(entries.kernel)}: {name}\n\n"
+
+
+def _mend(entries: ledger.Ledger) -> None:
+    for summary in entries.experiments:
+        path = entries.folder / f"{summary.stem}.json"
+        if not path.with_suffix(".md").exists():
+            _write_page(path, entries.record(summary), files.read_document(path, Origin))
+    for draft in entries.folder.rglob(".*.tmp"):
+        if re.fullmatch(r"\.[0-9a-f]{16}", draft.stem) and time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_S:
+            draft.unlink()
+
+
+def _write_page(path: Path, record: Record, origin: Origin) -> None:
+    blocks = [*page.page(record, origin.folder), *page.changes(record)]
+    files.write_whole(path.with_suffix(".md"), markdown.render(blocks))
+
+
+@contextlib.contextmanager
+def _one_at_a_time(workspace: Workspace, folder: Path) -> Iterator[None]:
+    """Whoever regenerates last has then seen every record. The system frees the lock of a killed process."""
+    from filelock import FileLock  # slow to import, and `klab --help` has no use for it
+
+    with FileLock(workspace.private / f"log-{folder.name}.lock", timeout=_LOCK_WAIT_S):
+        yield
+
+
+def _origin(record: Record, workspace: Workspace) -> Origin:
+    """Absolute paths among the arguments were made relative to the workspace; they must work from the folder."""
+    here = Path.cwd()
+    if here == workspace.root or not here.is_relative_to(workspace.root):
+        return Origin()
+
+    def from_here(argument: str) -> str:
+        found = re.fullmatch(r"(--[\w-]+=)?(.+?\.py(?=[:@])|.+)(.*)", argument)
+        option, path, rest = found.groups("") if found else ("", "", "")
+        if re.search(r"/|\.\w+$", path) and not os.path.lexists(path) and os.path.lexists(workspace.root / path):
+            return f"{option}{os.path.relpath(workspace.root / path)}{rest}"
+        return argument
+
+    record.arguments = [from_here(argument) for argument in record.arguments]
+    return Origin(here.relative_to(workspace.root).as_posix())
+
+
+def _round_samples(record: Record) -> None:
+    """No clock resolves more digits, and the rest would be two thirds of the file."""
+    for timing in filter(None, (result.timing for result in record.results)):
+        for samples in (timing.call_s, timing.device_s, timing.host_s):
+            samples[:] = [float(f"{sample:.{_SAMPLE_DIGITS}g}") for sample in samples]

@@ -1,14 +1,18 @@
 """The parts that output is made of. All text in them is plain: no renderer reads it as markup."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
 Tone = Literal["plain", "good", "bad", "warning", "quiet"]
 
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
 
 @dataclass(frozen=True)
 class Heading:
     text: str
+    level: int = 2  # as in markdown, where 1 is the page's title
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,13 @@ class Line:
 
     text: str
     tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Link(Line):
+    """A line that leads to a file, where the medium has links."""
+
+    target: str = ""  # relative to the page
 
 
 @dataclass(frozen=True)
@@ -41,3 +52,8 @@ Block = Heading | Line | Verbatim | Table
 
 def cell(content: str | Line) -> Line:
     return content if isinstance(content, Line) else Line(content)
+
+
+def printable(text: str) -> str:
+    """`text` without the characters that would steer a terminal or break a file."""
+    return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)

@@ -1,0 +1,58 @@
+"""klab report"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from klab.cli import options, terminal
+from klab.cli.log import AnyKernel, read_ledgers
+from klab.errors import UsageError
+from klab.journal import files
+from klab.views.blocks import Line
+from klab.workspace import Workspace
+
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="Default: report.html, or PLOT.svg.", show_default=False),
+]
+Plot = Annotated[
+    Literal["time", "roofline", "history", "ab", "accuracy"] | None,
+    typer.Option(help="Write this one plot as an SVG file.", case_sensitive=False),
+]
+
+
+def report(
+    kernel: AnyKernel = None,
+    output: Output = None,
+    plot: Plot = None,
+    machine: Annotated[str, typer.Option(help="Only times from machines whose name contains this.")] = "",
+    precision: Annotated[Literal["fp32", "fast"] | None, typer.Option(help="Only times of these cases.")] = None,
+    json: options.Json = False,
+) -> None:
+    """One self-contained HTML page: leaderboard, plots and handoff."""
+    workspace = Workspace.find()
+    output = (output or Path(f"{plot}.svg" if plot else "report.html")).expanduser()
+    if output.suffix.lower() == ".svg":
+        plot = plot or "time"
+    kind = ".svg" if plot else ".html"
+    if output.is_dir() or (output.suffix.lower() not in (kind, kind[:4]) and (output.suffix or output.exists())):
+        raise UsageError(f"Give -o a file whose name ends in {kind}, not {output}.")
+    ledgers = [entries for entries in read_ledgers(workspace, kernel) if kernel or entries.stamps]
+    if plot and len(ledgers) != 1:
+        raise UsageError(f"A plot shows one kernel: klab report KERNEL --plot {plot}.")
+
+    from klab.journal.report import document  # matplotlib takes a second to import
+
+    if plot:
+        content = document.one_plot(plot, ledgers[0], workspace, machine, precision or "")
+    else:
+        content = document.html(ledgers, workspace, machine, precision or "")
+    try:
+        files.write_whole(output, content)
+    except OSError as error:
+        raise UsageError(f"Cannot write {output}: {error.strerror}.") from None
+    if json:
+        terminal.show_json({"output": output, "kernels": [entries.kernel for entries in ledgers]})
+    else:
+        terminal.show([Line(f"Wrote {output}.")])

@@ -1,0 +1,118 @@
+"""The current time of every variant on every case, arena by arena."""
+
+import json
+from dataclasses import dataclass, field
+from statistics import geometric_mean
+
+from klab.catalog.kernels import find_kernel
+from klab.catalog.variants import AUTO, BASELINE
+from klab.errors import KlabError
+from klab.journal.freshness import Freshness
+from klab.journal.ledger import Ledger
+from klab.journal.summary import Arena, Measurement, is_past_revision
+from klab.records import CaseValues, Floor
+from klab.views import units
+from klab.workspace import Workspace
+
+
+@dataclass
+class Entry:
+    measured: Measurement
+    stale: bool
+
+    @property
+    def seconds(self) -> float:
+        return self.measured.seconds
+
+
+@dataclass
+class Row:
+    """One case."""
+
+    label: str
+    values: CaseValues
+    entries: dict[str, Entry] = field(default_factory=dict)  # by variant
+    floor: Floor | None = None
+
+    @property
+    def floor_s(self) -> float | None:
+        return self.floor.seconds if self.floor else None
+
+    @property
+    def ranking(self) -> list[Entry]:
+        """A variant that misses the case's gate is timed but never ranked. `auto` yields to the variant it ran."""
+        ranked = {name: entry for name, entry in self.entries.items() if entry.measured.within_gate}
+        if (auto := ranked.get(AUTO)) and (routed := ranked.get(auto.measured.route or "")) and not routed.stale:
+            del ranked[AUTO]
+        return sorted(ranked.values(), key=lambda entry: entry.seconds)
+
+    @property
+    def baseline(self) -> Entry | None:
+        return self.entries.get(BASELINE)
+
+
+@dataclass
+class Standings:
+    arena: Arena
+    rows: list[Row]
+    scored: list[Row]  # the rows that make up the score
+    scope: str  # which those are, in words
+
+    @property
+    def score_s(self) -> float:
+        return geometric_mean(row.ranking[0].seconds for row in self.scored)
+
+
+def standings(ledger: Ledger, workspace: Workspace, freshness: Freshness) -> list[Standings]:
+    """GPUs come before the CPU, and fp32 before the other precisions."""
+    arenas: dict[Arena, dict[str, Row]] = {}
+    failures: dict[tuple[str, str, str], list[Entry]] = {}
+    for found in ledger.measurements:
+        if is_past_revision(found.variant):
+            continue
+        entry = Entry(found, bool(freshness.changed(ledger.by_stem[found.experiment], found.variant)))
+        later_failures = failures.setdefault((found.machine, found.variant, found.case), [])
+        if found.arena is None:
+            later_failures.append(entry)
+        elif not any(entry.stale or not failure.stale for failure in later_failures):
+            rows = arenas.setdefault(found.arena, {})
+            _enter(rows.setdefault(found.case, Row(found.label, found.values)), entry)
+    suites = _suites(ledger.kernel, workspace)
+    order = sorted(arenas, key=lambda arena: (arena.machine == "CPU", arena.machine, arena.precision != "fp32", arena))
+    return [_standings(arena, list(arenas[arena].values()), suites[arena.machine == "CPU"]) for arena in order]
+
+
+def _enter(row: Row, entry: Entry) -> None:
+    """Entries arrive newest first. An older one takes the place of a newer only by being true of today's source."""
+    found = entry.measured
+    held = row.entries.get(found.variant)
+    if held is None or (held.stale and not entry.stale):
+        row.entries[found.variant] = entry
+    row.floor = row.floor or found.floor
+
+
+def _standings(arena: Arena, rows: list[Row], suite: list[str]) -> Standings:
+    place = {shape: index for index, shape in enumerate(suite)}
+    rows.sort(key=lambda row: (place.get(_shape(row.values), len(place)), _sizes(row.values), row.label))
+    ranked = [row for row in rows if row.ranking]
+    if in_suite := [row for row in ranked if _shape(row.values) in place]:
+        part = "" if len(in_suite) == len(place) else f"{len(in_suite)} of "
+        return Standings(arena, rows, in_suite, f"{part}the suite's {units.count(len(place), 'case')}")
+    return Standings(arena, rows, ranked, units.count(len(ranked), "measured case"))
+
+
+def _suites(kernel: str, workspace: Workspace) -> tuple[list[str], list[str]]:
+    """The ranked cases on a GPU and on a CPU, or none where the kernel is gone or broken."""
+    try:
+        info = find_kernel(kernel, workspace)
+    except KlabError:
+        return [], []
+    return [_shape(case) for case in info.suite], [_shape(case) for case in info.cpu_suite or info.suite]
+
+
+def _shape(case: CaseValues) -> str:
+    return json.dumps({key: value for key, value in case.items() if key != "precision"}, sort_keys=True, default=str)
+
+
+def _sizes(case: CaseValues) -> list[float]:
+    return [value for value in case.values() if isinstance(value, int | float)]
