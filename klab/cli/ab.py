@@ -20,6 +20,14 @@ Budget = Annotated[
         metavar="SECONDS", help="How long to sample, over all cases.", callback=options.within("--budget", 0, 10**6)
     ),
 ]
+FailIfSlower = Annotated[
+    float | None,
+    typer.Option(
+        metavar="PCT",
+        help="Exit with 1 if A is surely slower than B by more than this, on a case or on the whole.",
+        callback=options.within("--fail-if-slower", 0, 10**6),
+    ),
+]
 
 
 def ab(
@@ -28,7 +36,8 @@ def ab(
     a: Annotated[str, typer.Argument(help=options.VARIANT_HELP)],
     b: Annotated[str, typer.Argument(help="The variant to compare it with.")],
     min_effect: MinEffect = 0.5,
-    budget: Budget = 10,
+    budget: Budget = runner.Rules.budget_s,
+    fail_if_slower: FailIfSlower = None,
     cache: options.Cache = "cold",
     device: options.Device = None,
     seed: options.Seed = 0,
@@ -39,5 +48,6 @@ def ab(
     json: options.Json = False,
 ) -> None:
     """Which of two variants is faster, and how sure are we?"""
+    allowed = None if fail_if_slower is None else fail_if_slower / 100
     with experiment(ctx) as lab:
-        runner.ab(lab, a, b, runner.Rules(cache, min_effect / 100, budget))
+        runner.ab(lab, a, b, runner.Rules(cache, min_effect / 100, budget, allowed))

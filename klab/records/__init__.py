@@ -63,6 +63,8 @@ class Record:
     interval: list[float] | None = None
     verdict: Verdict | None = None
     noise_floor: float | None = None  # what an A/A control differed by, as a fraction
+    min_effect: float | None = None
+    sampling_s: float = 0  # how much of --budget was spent
     failed_gate: str = ""  # a gate asked for on the command line, if it failed
     logged: str | None = None
 

@@ -23,6 +23,11 @@ class Timing:
     call_s: list[float] = field(default_factory=list)
     device_s: list[float] = field(default_factory=list)
     host_s: list[float] = field(default_factory=list)
+    alone_s: list[float] = field(default_factory=list)  # one call by the wall clock, from idle to idle
+    device_method: str | None = None  # "graph" or "queued"
+    peak_bytes: int | None = None  # what one call allocates on the device, outputs included
+    sm_mhz: list[int] = field(default_factory=list)
+    throttled: list[str] = field(default_factory=list)  # the reasons that NVML gave
 
     @property
     def samples(self) -> list[float]:
@@ -53,10 +58,12 @@ class Comparison:
     """Time of A over time of B on one case."""
 
     label: str
-    rounds: int
+    rounds: int  # pairs of samples
     ratio: float
     interval: list[float]
     verdict: Verdict
+    noise_floor: float | None = None  # what a side differed from its twin by, as a fraction
+    crews: int = 1  # sets of fresh workers
 
 
 @dataclass

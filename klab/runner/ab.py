@@ -2,46 +2,53 @@
 
 import random
 import time
-from dataclasses import dataclass
 
 from klab import stats
 from klab.errors import UsageError
-from klab.records import CaseValues, Comparison, Status, Verdict
+from klab.records import CaseValues, Comparison, Record, Status, Verdict
 from klab.runner.client import Worker
+from klab.runner.crew import WorkerCrew, dismiss, together
+from klab.runner.duel import Duel, Rules, noise_floor, overall
 from klab.runner.lab import Lab
-from klab.runner.sampling import Sampler, can_be_timed
+from klab.runner.provenance import record_sources, warn_about_machine
+from klab.runner.sampling import can_be_timed
 
-_FEWEST_ROUNDS = 12
-_MOST_ROUNDS = 200
-
-
-@dataclass(frozen=True)
-class Rules:
-    cache: str = "cold"
-    min_effect: float = 0.005
-    budget_s: float = 10
+__all__ = ["Rules", "ab"]
 
 
 def ab(lab: Lab, a: str, b: str, rules: Rules) -> None:
-    workers = [lab.worker(ref) for ref in lab.variants([a, b])]
+    workers = [lab.worker(ref) for ref in 2 * lab.variants([a, b])]
+    workers[0].post("machine")  # the first request waits for torch to be imported, which later workers do not
+    started = time.monotonic()
+    together(workers[1:], "wake")
+    workers[0].collect()
+    start_s = time.monotonic() - started
     lab.identify_machine(workers[0])
-    cases = _shared_cases(lab, workers)
-    if lab.on_cpu:
-        lab.notice("These are CPU times. They say nothing of a GPU's.")
+    cases = _shared_cases(lab, workers[:2])
+    together(workers[2:], "unsupported", cases=cases)  # the twins load the files now, before anyone can edit them
+    for worker in workers[:2]:
+        record_sources(lab, worker)
+    warn_about_machine(lab, workers)
     lab.progress.plan(len(cases))
-    record = lab.record
+    order, left_s = random.Random(lab.settings.seed), rules.budget_s
+    duels: list[tuple[str, Duel]] = []
     try:
-        for case in cases:
-            lab.progress.step(lab.kernel.label(case))
-            _compare(lab, workers, case, rules, rules.budget_s / len(cases))
+        for index, case in enumerate(cases):
+            lab.progress.step(label := lab.kernel.label(case))
+            if (crew := _verified_crew(lab, workers, case, rules.cache, start_s)) is None:
+                continue
+            duels.append((label, duel := Duel(rules, order)))
+            started = time.monotonic()
+            duel.run(crew, max(left_s, 0) / (len(cases) - index))
+            lab.record.sampling_s += time.monotonic() - started
+            # A slow case may overrun its share, but not at the cost of the others.
+            left_s = max(rules.budget_s - lab.record.sampling_s, rules.budget_s * (1 - (index + 1) / len(cases)))
+            crew.finish()
+            if not all(result.timing for result in lab.record.results[-2:]):
+                duels.pop()
     finally:
-        record.verdict = Verdict.INCONCLUSIVE
-        if record.comparisons:
-            overall = stats.geometric_mean([stats.Ratio(row.ratio, *row.interval) for row in record.comparisons])
-            record.ratio, record.interval = overall.value, [overall.low, overall.high]
-            record.verdict = stats.verdict(overall, rules.min_effect)
-        if record.exit_status == 1:
-            record.verdict = Verdict.INVALID
+        _conclude(lab, [(label, duel) for label, duel in duels if duel.crews], rules)
+    dismiss(workers)
 
 
 def _shared_cases(lab: Lab, workers: list[Worker]) -> list[CaseValues]:
@@ -61,26 +68,50 @@ def _shared_cases(lab: Lab, workers: list[Worker]) -> list[CaseValues]:
     return shared
 
 
-def _compare(lab: Lab, workers: list[Worker], case: CaseValues, rules: Rules, budget_s: float) -> None:
-    results = [lab.add(worker, case, lab.verify(worker, case)) for worker in workers]
+def _verified_crew(lab: Lab, workers: list[Worker], case: CaseValues, cache: str, start_s: float) -> WorkerCrew | None:
+    results = []
+    for worker in workers[:2]:
+        results.append(lab.add(worker, case, lab.verify(worker, case)))
+        together([worker], "release")
     if not all([can_be_timed(lab, result) for result in results]):  # noqa: C419  (each side gives its notice)
-        return
-    samplers = [Sampler(lab, worker, result, rules.cache) for worker, result in zip(workers, results, strict=True)]
-    clock = "call" if lab.on_cpu else lab.kernel.clock
-    order, deadline = random.Random(lab.settings.seed), time.monotonic() + budget_s
-    for rounds in range(_MOST_ROUNDS):
-        if not all(sampler.working for sampler in samplers) or (
-            rounds >= _FEWEST_ROUNDS and time.monotonic() > deadline
-        ):
-            break
-        for sampler in order.sample(samplers, len(samplers)):
-            sampler.sample(clock)
-    for sampler in samplers:
-        sampler.finish()
-    a, b = (result.timing for result in results)
-    if a and b:
-        ratio = stats.paired_ratio(a.samples, b.samples)
-        verdict = stats.verdict(ratio, rules.min_effect)
-        lab.record.comparisons.append(
-            Comparison(results[0].label, len(a.samples), ratio.value, [ratio.low, ratio.high], verdict)
+        return None
+    return WorkerCrew(lab, workers, results, cache, start_s)
+
+
+def _conclude(lab: Lab, duels: list[tuple[str, Duel]], rules: Rules) -> None:
+    record = lab.record
+    record.verdict, record.min_effect = Verdict.INCONCLUSIVE, rules.min_effect
+    for label, duel in duels:
+        ratio = duel.ratio()
+        verdict, interval = stats.verdict(ratio, rules.min_effect), [ratio.low, ratio.high]
+        record.comparisons.append(
+            Comparison(label, duel.pairs, ratio.value, interval, verdict, noise_floor([duel]), len(duel.crews))
         )
+    if record.exit_status == 1:
+        record.verdict = Verdict.INVALID
+        return
+    if duels:
+        mean = overall([duel for _, duel in duels])
+        record.ratio, record.interval = mean.value, [mean.low, mean.high]
+        record.verdict = stats.verdict(mean, rules.min_effect)
+        record.noise_floor = noise_floor([duel for _, duel in duels])
+    if rules.fail_if_slower is not None:
+        _apply_gate(lab, rules.fail_if_slower)
+
+
+def _apply_gate(lab: Lab, allowed: float) -> None:
+    record, gate = lab.record, f"--fail-if-slower {100 * allowed:g}"
+    if record.interval is None:
+        record.failed_gate = f"{gate} cannot be judged, because nothing was timed on both sides."
+        return
+    intervals = _intervals(record)
+    a, b = record.variants
+    if slower := [name for name, (low, _) in intervals if low > 1 + allowed]:
+        record.failed_gate = f"{gate} fails: {a} is slower than {b} by more than that on {'; '.join(slower)}."
+    elif unsure := [name for name, (_, high) in intervals if high > 1 + allowed]:
+        lab.notice(f"{gate} passes, but such a slow-down is not ruled out on {'; '.join(unsure)}. Raise --budget.")
+
+
+def _intervals(record: Record) -> list[tuple[str, list[float]]]:
+    cases = [(row.label, row.interval) for row in record.comparisons]
+    return [*cases, ("the geometric mean", record.interval)] if record.interval and len(cases) > 1 else cases

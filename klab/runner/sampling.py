@@ -1,42 +1,71 @@
 """The steps of timing one variant on one case, which `bench` and `ab` put in different orders."""
 
 import time
+from typing import Any
 
 from klab.codec import decode
 from klab.records import Check, Result, Timing
 from klab.runner.client import Worker, WorkerFailure
 from klab.runner.lab import Lab
+from klab.runner.provenance import record_sources
 
 
 class Sampler:
     """Fills in a verified result's timing. A failure on the way replaces its check and drops its times."""
 
-    def __init__(self, lab: Lab, worker: Worker, result: Result, cache: str) -> None:
+    def __init__(self, lab: Lab, worker: Worker, result: Result, cache: str, calls: int | None = None) -> None:
         self.worker, self.result = worker, result
-        try:
-            calls = worker.call("start_timing", case=result.case, seed=lab.settings.seed, cache=cache)
-        except WorkerFailure as failure:
-            self._fail(Check(failure.status, str(failure)))
-        else:
-            self._timing = Timing(*(("call", "warm") if lab.on_cpu else (lab.kernel.clock, cache)), calls)
+        self._lab, self._cache = lab, cache
+        self.calls, self.inputs_fingerprint = 0, ""
+        self._peak_bytes: int | None = None
+        self._device_method: str | None = None
+        self._device_prepared = False
+        self._start(calls)
+        if self.working:
+            record_sources(lab, worker)
 
     @property
     def working(self) -> bool:
         return self.result.check.status.accepted
 
-    def sample(self, clock: str, count: int = 1) -> None:
-        if not self.working:
-            return
-        try:
-            samples = self.worker.call("sample", clock=clock, count=count)
-        except WorkerFailure as failure:
-            self._fail(Check(failure.status, f"in the timed loop, {failure}"))
-            return
-        timing = self._timing
-        (timing.device_s if clock == "device" else timing.call_s).extend(sample["seconds"] for sample in samples)
+    def limit_calls(self, calls: int) -> None:
+        if calls < self.calls:
+            self._ask("limit_calls", calls=calls)
+            self.calls = calls
+
+    def prepare_device_clock(self, replay: bool = True) -> str | None:
+        """How device time will be taken: "graph", "queued", or None for a call that waits for the GPU."""
+        self._device_prepared = True
+        if replay and self.working:
+            try:
+                self._device_method = self.worker.call("prepare_device_clock", case=self.result.case, replay=True)
+                return self._device_method
+            except WorkerFailure as failure:
+                cause = str(failure).partition("\n")[0]
+                self._lab.notice(f"{self.result.variant} cannot be replayed as a CUDA graph, so it was queued: {cause}")
+                self.worker.close()  # a failed capture can leave the allocator, the generator or the stream capturing
+                self._start(self.calls)
+        self._device_method = self._ask("prepare_device_clock", case=self.result.case, replay=False)
+        return self._device_method
+
+    def sample(self, clock: str, count: int = 1) -> list[float]:
+        """Takes samples by the clock "call", "device" or "alone", adds them to the result and returns them."""
+        if clock == "device" and not self._device_prepared:
+            self.prepare_device_clock()
+        samples = self._ask("sample", clock=clock, count=count)
+        if not samples:
+            return []
+        timing = self.result.timing = self.result.timing or self._new_timing()
+        seconds = [sample["seconds"] for sample in samples]
+        {"call": timing.call_s, "device": timing.device_s, "alone": timing.alone_s}[clock].extend(seconds)
         if clock == "call":
             timing.host_s.extend(sample["host_s"] for sample in samples)
-        self.result.timing = timing
+        if clock == "device":
+            timing.device_method = self._device_method
+        for reading in (sample for sample in samples if "sm_mhz" in sample):
+            timing.sm_mhz.append(reading["sm_mhz"])
+            timing.throttled = sorted({*timing.throttled, *reading["throttled"]})
+        return seconds
 
     def sample_for(self, clock: str, seconds: float, least: int, most: int) -> None:
         deadline = time.monotonic() + seconds
@@ -45,19 +74,38 @@ class Sampler:
                 return
             self.sample(clock)
 
-    def finish(self) -> None:
+    def finish(self, judged: list[str] | None = None) -> None:
+        """Checks the timed outputs, but for those whose fingerprints are in `judged`, to which it adds."""
+        judged = [] if judged is None else judged
+        if reply := self._ask("finish_timing", case=self.result.case, judged=judged):
+            judged[:] = reply["judged"]
+            self._ask("release")
+            if (check := decode(Check, reply["check"])).status.failed:
+                self._fail(check)
+
+    def _start(self, calls: int | None) -> None:
+        seed = self._lab.settings.seed
+        if started := self._ask("start_timing", case=self.result.case, seed=seed, cache=self._cache, calls=calls):
+            self.calls, self.inputs_fingerprint = started["calls"], started["inputs"]
+            self._peak_bytes = started["peak_bytes"]
+
+    def _new_timing(self) -> Timing:
+        clock, cache = ("call", "warm") if self._lab.on_cpu else (self._lab.kernel.clock, self._cache)
+        return Timing(clock, cache, self.calls, peak_bytes=self._peak_bytes)
+
+    def _ask(self, operation: str, **arguments: Any) -> Any:
         if not self.working:
-            return
+            return None
         try:
-            check = decode(Check, self.worker.call("finish_timing", case=self.result.case))
-            self.worker.call("release")
+            return self.worker.call(operation, **arguments)
         except WorkerFailure as failure:
-            check = Check(failure.status, str(failure))
-        if check.status.failed:
-            self._fail(check)
+            self._fail(Check(failure.status, f"in the timed loop, {failure}"))
+            return None
 
     def _fail(self, check: Check) -> None:
+        check.route = self.result.check.route
         self.result.check, self.result.timing = check, None
+        self.worker.close()  # it may still hold the timed inputs
 
 
 def can_be_timed(lab: Lab, result: Result) -> bool:

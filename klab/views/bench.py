@@ -1,23 +1,64 @@
 """What `klab bench` shows."""
 
-from statistics import geometric_mean, median
+from statistics import median
 
 from klab.catalog.variants import BASELINE
+from klab.leaderboard import COMPILED, Standing, leaderboard
 from klab.records import Record, Result, Status
 from klab.views import units
 from klab.views.blocks import Block, Line, Table
+from klab.views.cautions import cautions
 from klab.views.common import explanations, gate_tiers, heading, share_cell, status_cell
 
 
 def view(record: Record) -> list[Block]:
+    timing = next((result.timing for result in record.results if result.timing), None)
+    method = [f"ranked by {timing.clock} time", f"{timing.cache} cache"] if timing else []
+    standings = leaderboard(record)
+    board: list[Block] = [Line(" "), leaderboard_table(standings)] if timing else []
+    notes = [*explanations(record), *cautions(record)]
+    return [heading(record, *method), _cases_table(record), *board, *notes, _answer(standings)]
+
+
+def leaderboard_table(standings: list[Standing]) -> Table:
+    suite = max(standing.cases for standing in standings)
+    time = ">geomean" if suite > 1 else ">time"
+    table = Table([">#", "variant", time, ">vs torch", ">vs compile", ">of floor", ">gate", ">1st call", ">memory", ""])
+    for standing in standings:
+        marks = {
+            "FAILED": standing.failed,
+            f"{standing.cases} of {suite} cases": standing.cases < suite and not standing.failed,
+            "known limit": standing.known_limit,
+            "library": standing.library and standing.variant not in (BASELINE, COMPILED),
+        }
+        table.rows.append(
+            [
+                str(standing.rank or "–"),
+                standing.variant,
+                units.duration(standing.seconds),
+                units.factor(standing.over_torch),
+                units.factor(standing.over_compiled),
+                units.share(standing.of_floor),
+                units.share(standing.error),
+                units.duration(standing.first_call_s),
+                units.size(standing.peak_bytes),
+                Line(
+                    ", ".join(mark for mark, applies in marks.items() if applies), "bad" if standing.failed else "quiet"
+                ),
+            ]
+        )
+    return table
+
+
+def _cases_table(record: Record) -> Table:
     baseline = {r.label: r.timing.seconds for r in record.results if r.variant == BASELINE and r.timing}
     tiers = gate_tiers(record.results)[:1]
     table = Table(
-        ["case", "variant", ">call", ">device", ">vs torch", ">× floor", ">rate", *(f">{t} gate" for t in tiers), ""]
+        ["case", "variant", ">call", ">device", ">vs torch", ">of floor", ">rate", *(">gate" for _ in tiers), ""]
     )
-    order = list(dict.fromkeys(result.label for result in record.results))
+    order = {label: place for place, label in enumerate(dict.fromkeys(result.label for result in record.results))}
     previous = None
-    for result in sorted(record.results, key=lambda result: order.index(result.label)):
+    for result in sorted(record.results, key=lambda result: order[result.label]):
         check = result.check
         table.rows.append(
             [
@@ -29,10 +70,7 @@ def view(record: Record) -> list[Block]:
             ]
         )
         previous = result.label
-    timing = next((result.timing for result in record.results if result.timing), None)
-    method = [f"ranked by {timing.clock} time", f"{timing.cache} cache"] if timing else []
-    answers = [_answer(name, record.results, baseline) for name in record.variants]
-    return [heading(record, *method), table, *explanations(record), *filter(None, answers)]
+    return table
 
 
 def _time_cells(result: Result, baseline_s: float | None) -> list[str]:
@@ -46,21 +84,27 @@ def _time_cells(result: Result, baseline_s: float | None) -> list[str]:
         rate = f"{units.digits(floor.bytes / seconds / 1e9)} GB/s"
     return [
         *(units.duration(median(samples)) if samples else "" for samples in (timing.call_s, timing.device_s)),
-        f"{units.digits(baseline_s / seconds)}×" if baseline_s and result.variant != BASELINE else "",
-        units.digits(seconds / floor.seconds) if floor else "",
+        units.factor(baseline_s / seconds) if baseline_s and result.variant != BASELINE else "",
+        units.share(floor.seconds / seconds) if floor else "",
         rate,
     ]
 
 
-def _answer(variant: str, results: list[Result], baseline: dict[str, float]) -> Line | None:
-    timed = [(result, result.timing.seconds) for result in results if result.variant == variant and result.timing]
+def _answer(standings: list[Standing]) -> Line:
+    """Speaks of the best variant that is not a baseline, since that is what was asked about."""
+    timed = [standing for standing in standings if standing.seconds and not standing.failed]
     if not timed:
-        return None
-    text = f"{variant} takes {units.duration(geometric_mean(seconds for _, seconds in timed))}"
-    if len(timed) > 1:
-        text += f" (geometric mean of {len(timed)} cases)"
-    if variant != BASELINE and all(result.label in baseline for result, _ in timed):
-        text += f", {units.digits(geometric_mean(baseline[r.label] / s for r, s in timed))}× torch's speed"
-    if over_floor := [seconds / result.floor.seconds for result, seconds in timed if result.floor]:
-        text += f", {units.digits(geometric_mean(over_floor))} × the floor"
-    return Line(text + ".")
+        return Line("Nothing was timed.", "warning")
+    best = next((standing for standing in timed if standing.variant not in (BASELINE, COMPILED)), timed[0])
+    facts = [f"{best.variant} takes {units.duration(best.seconds)}"]
+    if best.cases > 1:
+        facts[0] += f" (geometric mean of {best.cases} cases)"
+    for speed_up, baseline in ((best.over_torch, BASELINE), (best.over_compiled, COMPILED)):
+        if speed_up:
+            facts.append(f"{units.factor(speed_up)} {baseline}'s speed")
+    if best.of_floor:
+        facts.append(f"{units.share(best.of_floor)} of the floor's speed")
+    text = ", ".join(facts) + "."
+    if tied := [s.variant for s in timed if s is not best and best.rank and s.rank == best.rank]:
+        text += f" It cannot be told apart from {' or '.join(tied)}; `klab ab` looks closer."
+    return Line(text)

@@ -38,3 +38,11 @@ def share(fraction: float | None) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def factor(ratio: float | None) -> str:
+    return "" if ratio is None else f"{digits(ratio)}×"
+
+
+def percent(fraction: float) -> str:
+    return f"{fraction:.1%}" if abs(fraction) >= 0.00995 else f"{fraction:.2%}"

@@ -11,6 +11,7 @@ import torch
 import klab
 from klab.errors import MissingError
 from klab.records import Machine
+from klab.worker.sensors import Sensors
 
 _PACKAGES = {"triton": ["triton"], "cupy": ["cupy-cuda13x", "cupy-cuda12x", "cupy"]}
 
@@ -46,7 +47,15 @@ def describe(device: torch.device) -> Machine:
             versions[name] = version
     if device.type == "cpu":
         return Machine("cpu", "CPU", versions)
-    return Machine(str(device), torch.cuda.get_device_name(device), {**versions, "cuda": str(torch.version.cuda)})
+    versions["cuda"] = str(torch.version.cuda)
+    if driver := sensors(device).driver():
+        versions["driver"] = driver
+    return Machine(str(device), torch.cuda.get_device_name(device), versions)
+
+
+@cache
+def sensors(device: torch.device) -> Sensors:
+    return Sensors(str(torch.cuda.get_device_properties(device).uuid))
 
 
 def installed_version(distribution: str) -> str | None:

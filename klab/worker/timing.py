@@ -2,7 +2,8 @@
 
 A sample flushes L2 and then calls the kernel back to back on distinct inputs, between two CUDA events.
 *Call time* makes those calls from Python, so it includes their host cost. *Device time* replays them as a
-CUDA graph or, where they cannot be captured, queues them while the GPU is kept busy.
+CUDA graph or, where they cannot be captured, queues them while the GPU is kept busy. The flush hides the first
+launch's latency from both, so a third clock times one call *alone*, from an idle GPU to an idle GPU.
 """
 
 import gc
@@ -14,16 +15,22 @@ from typing import Any
 import torch
 
 from klab import cuda
-from klab.worker.machine import synchronize
+from klab.worker.fingerprints import fingerprint
+from klab.worker.machine import sensors, synchronize
 from klab.worker.subject import Inputs, Subject
-from klab.worker.tensors import total_bytes
+from klab.worker.tensors import tensors_in, total_bytes
 
 _ROTATED_BYTES = {"cuda": 256 << 20, "cpu": 1 << 20}
 _MOST_CALLS = 50
-_LONGEST_SAMPLE_S = 0.05
-_WARM_UP_S = 0.05
-_LONGEST_GRAPH_S = 0.02  # beyond this the gaps between launches are lost in the total
+_MOST_OUTPUT_BYTES = 2 << 30
+_LONGEST_SAMPLE_S = {"cuda": 0.05, "cpu": 0.005}
+_WARM_UP_S = {"cuda": 0.05, "cpu": 0.01}
+_LONGEST_REPLAYED_CALL_S = 0.05  # beyond this the gaps between launches are lost in the total
+_LONGEST_SLEEP_S = 0.1
 _SLEEP_CYCLES_PER_S = 2e9
+_TICK_S = 1e-9  # two events with nothing between them can read the same
+
+Call = tuple[Inputs, Any]
 
 
 def calls_per_sample(input_bytes: int, device: torch.device) -> int:
@@ -31,93 +38,180 @@ def calls_per_sample(input_bytes: int, device: torch.device) -> int:
 
 
 class Stopwatch:
+    """With a warm cache, all `inputs` are the same one and only the last output is kept, so both stay in L2."""
+
     def __init__(self, run: Callable[..., Any], inputs: list[Inputs], device: torch.device, cache: str) -> None:
-        self._run, self._inputs, self._device, self._cold = run, inputs, device, cache == "cold"
+        self.inputs = inputs
+        self.input_fingerprints: list[str] = []  # from before the first call
+        self._run, self._device, self._cold = run, device, cache == "cold"
         self._outputs: list[Any] = []
         self._graph_outputs: list[Any] = []
-        self._replay: Callable[[], None] | None = None
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._waits = False
         started = time.perf_counter()
-        self._last = self.sample("call")
-        while time.perf_counter() - started < _WARM_UP_S:
-            self._last = self.sample("call")
+        self.peak_bytes = self._peak_of_one_call()
+        self._last = self._time("call")
+        while time.perf_counter() - started < _WARM_UP_S[device.type]:
+            self._last = self._time("call")
 
     @classmethod
-    def for_case(cls, subject: Subject, case: Any, seed: int, cache: str) -> "Stopwatch":
-        run, first = subject.bind(case), subject.inputs(case, seed)
-        calls = calls_per_sample(total_bytes(first), subject.device)
-        if calls > 1:  # a slow call gains nothing from company
-            synchronize(subject.device)
-            started = time.perf_counter()
-            run(*first)
-            synchronize(subject.device)
-            calls = max(1, min(calls, int(_LONGEST_SAMPLE_S / (time.perf_counter() - started))))
+    def for_case(cls, subject: Subject, case: Any, seed: int, cache: str, calls: int | None = None) -> "Stopwatch":
+        run, first, device = subject.bind(case), subject.inputs(case, seed), subject.device
+        fingerprints = [fingerprint(first)]
+        calls = calls or _fitting_calls(run, first, device)
         others = [subject.inputs(case, seed + index) if cache == "cold" else first for index in range(1, calls)]
-        return cls(run, [first, *others], subject.device, cache)
+        fingerprints += map(fingerprint, others)
+        subject.release()  # what making the inputs took, another worker may need
+        stopwatch = cls(run, [first, *others], device, cache)
+        stopwatch.input_fingerprints = fingerprints
+        return stopwatch
 
     @property
     def calls(self) -> int:
-        return len(self._inputs)
+        return len(self.inputs)
 
-    def sample(self, clock: str) -> dict[str, float]:
-        """Seconds a call by `clock`, and the seconds that the host spent on it."""
-        if self._device.type == "cpu":
-            seconds = self._call_all() / self.calls
-            return {"seconds": seconds, "host_s": seconds}
-        if clock == "device" and self._replay is None:
-            self._replay = self._capture()
-        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-        host_s = 0.0
-        if clock == "device" and not self._graph_outputs:
-            self._keep_gpu_busy(2 * self._last["host_s"] * self.calls)
-        if self._cold:
-            _flush_buffer(self._device).zero_()
-        start.record()
-        if clock == "device" and self._replay:
-            self._replay()
-        else:
-            host_s = self._call_all()
-        end.record()
+    def limit_calls(self, calls: int) -> None:
+        self.inputs, self._outputs = self.inputs[:calls], []
+        self._last = self._time("call")
+
+    def prepare_device_clock(self, replay: bool = True) -> str | None:
+        """Returns "graph", "queued", or None if the call waits for the GPU. Raising may spoil the process."""
+        self._graph, self._graph_outputs = None, []
+        self._waits = self._waits_for_gpu() and self._waits_for_gpu()  # the host can be held up once by chance
+        if self._waits:
+            return None
+        if not replay or self._last["seconds"] > _LONGEST_REPLAYED_CALL_S:
+            return "queued"
+        stream, graph = _capture_stream(self._device), torch.cuda.CUDAGraph()
+        with torch.cuda.stream(stream):
+            self._run(*self.inputs[0])  # libraries set up a workspace for each stream
         synchronize(self._device)
-        return {"seconds": start.elapsed_time(end) / 1e3 / self.calls, "host_s": host_s / self.calls}
+        with torch.cuda.graph(graph, stream=stream):
+            outputs = self._call_all()
+        self._graph, self._graph_outputs = graph, outputs
+        return "graph"
 
-    def take_calls(self) -> list[tuple[Inputs, Any]]:
-        """The inputs and outputs of the last sample's calls, by each clock."""
-        return [*zip(self._inputs, self._outputs, strict=False), *zip(self._inputs, self._graph_outputs, strict=False)]
+    def sample(self, clock: str) -> dict[str, Any]:
+        """Seconds a call by `clock`, the seconds that the host spent on it, and now and then the card's state."""
+        if clock != "alone":
+            return self._time(clock, read_sensors=True)
+        self._prepare_cache()
+        return {"seconds": _wall_seconds(lambda: self._run(*self.inputs[0]), self._device)}
 
-    def _call_all(self) -> float:
-        self._outputs = []
-        run, inputs = self._run, self._inputs
+    def timed_calls(self) -> list[Call]:
+        """The inputs and outputs of the last sample by call time, or by queueing."""
+        return list(zip(self.inputs, self._outputs, strict=False))
+
+    def replayed_calls(self) -> list[Call]:
+        """Poisons the graph's outputs and replays it, so that work which the graph omits cannot pass."""
+        if self._graph is None:
+            return []
+        synchronize(self._device)
+        _poison(self._graph_outputs, spare=self.inputs)
+        self._graph.replay()
+        synchronize(self._device)
+        return list(zip(self.inputs, self._graph_outputs, strict=False))
+
+    def _time(self, clock: str, read_sensors: bool = False) -> dict[str, Any]:
+        graph = self._graph if clock == "device" else None
+        if graph is None:
+            self._outputs = []
+        if self._device.type == "cpu":
+            seconds = self._host_seconds() / self.calls
+            return {"seconds": seconds, "host_s": seconds}
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        stream = torch.cuda.current_stream(self._device)
+        for event in (start, end):
+            event.record(stream)  # an event is created when first recorded, which must not be timed
+        if clock == "device" and not self._waits:
+            _keep_gpu_busy(2e-4 if graph else 1e-3 + 2 * self._last["host_s"] * self.calls)
+        self._prepare_cache()
+        start.record(stream)
+        if graph:
+            graph.replay()
+        host_s = 0.0 if graph else self._host_seconds()
+        end.record(stream)
+        reading = sensors(self._device).reading() if read_sensors else {}  # while the card is still at work
+        synchronize(self._device)
+        seconds = max(start.elapsed_time(end) / 1e3, _TICK_S)
+        return {"seconds": seconds / self.calls, "host_s": host_s / self.calls, **reading}
+
+    def _prepare_cache(self) -> None:
+        if self._cold:
+            flush_buffer(self._device).zero_()
+        else:
+            self._run(*self.inputs[0])  # another worker has had the card since the last sample
+
+    def _host_seconds(self) -> float:
         gc.disable()
         try:
             started = time.perf_counter()
-            self._outputs = [run(*arguments) for arguments in inputs]
+            self._outputs = self._call_all()
             return time.perf_counter() - started
         finally:
             gc.enable()
 
-    def _capture(self) -> Callable[[], Any]:
-        if self._last["seconds"] * self.calls > _LONGEST_GRAPH_S or self._waits_for_gpu():
-            return self._call_all
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            self._graph_outputs = [self._run(*arguments) for arguments in self._inputs]
-        return graph.replay
+    def _call_all(self) -> list[Any]:
+        run = self._run
+        if self._cold:
+            return [run(*arguments) for arguments in self.inputs]
+        for arguments in self.inputs[1:]:
+            run(*arguments)
+        return [run(*self.inputs[0])]
+
+    def _peak_of_one_call(self) -> int | None:
+        if self._device.type != "cuda":
+            self._run(*self.inputs[0])
+            return None
+        torch.cuda.reset_peak_memory_stats(self._device)
+        before = torch.cuda.memory_allocated(self._device)
+        self._run(*self.inputs[0])
+        return torch.cuda.max_memory_allocated(self._device) - before
 
     def _waits_for_gpu(self) -> bool:
-        """A call that synchronises cannot be captured, and a failed capture spoils the process."""
+        """A call that synchronises can be neither captured nor queued."""
         woke = torch.cuda.Event()
-        self._keep_gpu_busy(0.002 + 4 * self._last["host_s"])
+        _keep_gpu_busy(0.005 + 4 * self._last["host_s"])
         woke.record()
-        self._run(*self._inputs[0])
+        self._run(*self.inputs[0])
         waited = woke.query()
         synchronize(self._device)
         return bool(waited)
 
-    @staticmethod
-    def _keep_gpu_busy(seconds: float) -> None:
-        torch.cuda._sleep(int(min(seconds, 0.1) * _SLEEP_CYCLES_PER_S))
+
+@cache
+def flush_buffer(device: torch.device) -> torch.Tensor:
+    return torch.empty(max(256 << 20, 2 * cuda.card(device).l2_bytes), dtype=torch.uint8, device=device)
 
 
 @cache
-def _flush_buffer(device: torch.device) -> torch.Tensor:
-    return torch.empty(max(256 << 20, 2 * cuda.card(device).l2_bytes), dtype=torch.uint8, device=device)
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def _fitting_calls(run: Callable[..., Any], inputs: Inputs, device: torch.device) -> int:
+    if (most := calls_per_sample(total_bytes(inputs), device)) == 1:
+        return 1
+    room = _MOST_OUTPUT_BYTES // max(total_bytes(run(*inputs)), 1)
+    seconds = min(_wall_seconds(lambda: run(*inputs), device) for _ in range(2))
+    return max(1, min(most, room, int(_LONGEST_SAMPLE_S[device.type] / seconds)))  # a slow call needs no company
+
+
+def _keep_gpu_busy(seconds: float) -> None:
+    torch.cuda._sleep(int(min(seconds, _LONGEST_SLEEP_S) * _SLEEP_CYCLES_PER_S))
+
+
+def _wall_seconds(call: Callable[[], Any], device: torch.device) -> float:
+    synchronize(device)
+    started = time.perf_counter()
+    call()
+    synchronize(device)
+    return time.perf_counter() - started
+
+
+def _poison(outputs: Any, spare: Any) -> None:
+    spared = {tensor.untyped_storage().data_ptr() for tensor in tensors_in(spare)}
+    with torch.inference_mode():
+        for tensor in tensors_in(outputs):
+            if tensor.untyped_storage().data_ptr() not in spared:
+                tensor.fill_(torch.nan if tensor.is_floating_point() or tensor.is_complex() else 113)
