@@ -49,9 +49,11 @@ def _decoder(kind: Any, strict: bool) -> _Decoder:
         return lambda value: None if value is None else only(value)
     if origin in (list, tuple):
         item = _decoder(arguments[0], strict)
-        return lambda value: origin(map(item, _expect(value, list, tuple) if strict else value))
+        return lambda value: origin(map(item, value if type(value) is list or not strict else _expect(value, list)))
     if origin is dict:
         entry = _decoder(arguments[1], strict)
+        if entry is _as_it_is:
+            return lambda value: dict(_expect(value, dict))
         return lambda value: {key: entry(item) for key, item in _expect(value, dict).items()}
     if dataclasses.is_dataclass(kind) and isinstance(kind, type):
         return _dataclass_decoder(kind, strict)
@@ -59,7 +61,11 @@ def _decoder(kind: Any, strict: bool) -> _Decoder:
         return typing.cast(_Decoder, kind)
     if strict and (allowed := _JSON_TYPES.get(kind)):
         return lambda value: value if isinstance(value, allowed) else _expect(value, kind)
-    return lambda value: value
+    return _as_it_is
+
+
+def _as_it_is(value: Any) -> Any:
+    return value
 
 
 def _dataclass_decoder(kind: type, strict: bool) -> _Decoder:

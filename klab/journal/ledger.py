@@ -1,8 +1,10 @@
 """All that one kernel's folder holds. A cache outside git spares reading the same records again."""
 
 import contextlib
+import gc
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +17,7 @@ from klab.journal.summary import Measurement, Summary, in_utc, summarise
 from klab.records import Record
 from klab.workspace import Workspace
 
-_CACHE_VERSION = f"{klab.__version__}/1"
+_CACHE_VERSION = f"{klab.__version__}/2"
 _CACHED_FROM_FILES = 50
 # After an edit is undone, the figures from before it are true again.
 _SOURCE_VERSIONS_KEPT = 3
@@ -60,6 +62,19 @@ class Ledger:
         return files.read_document(self.folder / f"{summary.stem}.json", Record)
 
 
+@contextlib.contextmanager
+def no_collections() -> Iterator[None]:
+    """A long log is many small objects without cycles, which the collector would walk again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@no_collections()
 def read(workspace: Workspace, folder: Path, *, afresh: bool = False) -> Ledger:
     stamps = _stamps(folder)
     ledger = None if afresh or len(stamps) < _CACHED_FROM_FILES else _cached(workspace, folder)

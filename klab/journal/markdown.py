@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from urllib.parse import quote
 
 from klab.views.blocks import Block, Heading, Line, Link, Table, cell, printable
@@ -10,6 +11,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~#$]|(?<!\w)_|_(?!\w)|^[-+=]")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
+@lru_cache(maxsize=1024)  # a long changelog repeats most of its cells
 def escape(text: str) -> str:
     escaped = _MARKUP.sub(lambda found: "\\" + found[0], printable(" ".join(text.split())))
     return _LIST_NUMBER.sub(r"\1\\\2", escaped) if escaped[:1].isdigit() else escaped

@@ -1,6 +1,7 @@
 """One experiment in full, for its markdown file and for `klab log show`."""
 
 import shlex
+from contextlib import suppress
 from dataclasses import replace
 
 from klab.journal.summary import title
@@ -32,7 +33,8 @@ def command_line(arguments: list[str], folder: str) -> str:
 
 
 def _tables(record: Record) -> list[Block]:
-    try:
-        return view(record)
-    except KeyError:  # a command that has no view in this release still has ordinary results
-        return view(replace(record, command="bench"))
+    """A record from another release, or an edited one, may not suit its command's view. Its times still show."""
+    for command in (record.command, "bench"):
+        with suppress(LookupError, ValueError, TypeError, ArithmeticError, AssertionError):
+            return view(replace(record, command=command))
+    return [Line("This release cannot draw these results. The JSON file has them.", "warning")]

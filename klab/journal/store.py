@@ -57,7 +57,7 @@ def write(record: Record, workspace: Workspace) -> None:
 
 def regenerate(workspace: Workspace, folder: Path, *, afresh: bool = False) -> ledger.Ledger:
     """`afresh` reads every record again, and mends what a killed run left behind."""
-    with _one_at_a_time(workspace, folder):
+    with _one_at_a_time(workspace, folder), ledger.no_collections():
         entries = ledger.read(workspace, folder, afresh=afresh)
         freshness = Freshness(workspace)
         state = handoff(entries, standings(entries, workspace, freshness), freshness)
@@ -128,5 +128,6 @@ def _origin(record: Record, workspace: Workspace) -> Origin:
 def _round_samples(record: Record) -> None:
     """No clock resolves more digits, and the rest would be two thirds of the file."""
     for timing in filter(None, (result.timing for result in record.results)):
-        for samples in (timing.call_s, timing.device_s, timing.host_s):
-            samples[:] = [float(f"{sample:.{_SAMPLE_DIGITS}g}") for sample in samples]
+        for name, samples in vars(timing).items():
+            if name.endswith("_s") and isinstance(samples, list):
+                samples[:] = [float(f"{sample:.{_SAMPLE_DIGITS}g}") for sample in samples]

@@ -66,6 +66,7 @@ class Score:
 
 @dataclass
 class Summary:
+    id: str
     stem: str
     when: str
     command: str
@@ -84,10 +85,6 @@ class Summary:
     diagnosis: str = ""
     arenas: list[Arena] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
-
-    @property
-    def id(self) -> str:
-        return files.id_of(self.stem)
 
     @property
     def title(self) -> str:
@@ -122,6 +119,7 @@ def summarise(record: Record, stem: str) -> tuple[Summary, list[Measurement]]:
     labels = list(dict.fromkeys(result.label for result in record.results))
     profiled = [(result, result.profile.diagnosis) for result in record.results if result.profile]
     summary = Summary(
+        files.id_of(stem),
         stem,
         when,
         record.command,
