@@ -13,11 +13,12 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -48,32 +49,41 @@ def sweep(variant: str, **space: list[Any]) -> list[str]:
     return [f"{variant}:{','.join(setting)}" for setting in settings]
 
 
-def causal_conv1d_rows() -> list[Row]:
+def causal_conv1d_rows() -> Iterator[tuple[Any, list[str]]]:
     spec = module("causal_conv1d", "spec")
     first = sweep("one_pass", vectors=[1, 4]) + sweep("one_pass", threads=[256], vectors=[1, 2])
-    last = sweep("one_pass", steps=[4, 16])
-    rows = []
+    last, rounds = sweep("one_pass", steps=[4, 16]), sweep("one_pass", rounds=[2, 4, 16])
     for dtype in ("float32", "bfloat16"):
         case = partial(spec.Case, dtype=dtype)
-        channel_last = partial(case, 4, 2560, 2048, layout="channel-last")
-        rows += [(case(c.batch, c.dim, c.length), first) for c in spec.SUITE]
-        rows += [
-            (case(*shape), first[:2]) for shape in ((4, 2560, 2047), (256, 2048, 37), (256, 2048, 48), (1, 4, 1 << 22))
-        ]
-        rows += [(case(4, 2560, 2048, **options), first[:1]) for options in (
-            {"width": 8}, {"activation": "silu"}, {"sliced": True}, {"activation": "silu", "states": True, "seq_idx": True},
-        )]  # fmt: skip
-        rows += [
-            (channel_last(**options), last) for options in ({}, {"width": 8}, {"activation": "silu", "seq_idx": True})
-        ]
-        rounds = sweep("one_pass", rounds=[2, 4, 16])
-        rows += [(case(*shape, backward=True), rounds) for shape in ((1, 1536, 2048), (4, 2560, 2047), (256, 2048, 48))]
-        rows += [(case(4, 2560, 4096, activation=name, backward=True), rounds) for name in ("none", "silu")]
-        rows += [(channel_last(activation=name, backward=True), [*rounds[:2], last[0]]) for name in ("none", "silu")]
-    return [Row("causal_conv1d", *row) for row in rows]
+        usual = partial(case, 4, 2560, 2048)
+        yield from ((case(c.batch, c.dim, c.length), first) for c in spec.SUITE)
+        for shape in ((4, 2560, 2047), (256, 2048, 37), (256, 2048, 48), (1, 4, 1 << 22)):
+            yield case(*shape), first[:2]
+        for options in ({"width": 8}, {"activation": "silu"}, {"sliced": True}, {"states": True, "seq_idx": True}):
+            yield usual(**options), first[:1]
+        for options in ({}, {"width": 8}, {"activation": "silu", "seq_idx": True}):
+            yield usual(layout="channel-last", **options), last
+        for shape in ((1, 1536, 2048), (4, 2560, 2047), (256, 2048, 48)):
+            yield case(*shape, backward=True), rounds
+        for activation in ("none", "silu"):
+            yield case(4, 2560, 4096, activation=activation, backward=True), rounds
+            yield usual(layout="channel-last", activation=activation, backward=True), [*rounds[:2], last[0]]
 
 
-ROWS = {"causal_conv1d": causal_conv1d_rows}
+def cross_scan_conv_rows() -> Iterator[tuple[Any, list[str]]]:
+    spec = module("cross_scan_conv", "spec")
+    small = sweep("stencil", source=["cached", "staged"], rows=[2, 4, 7]) + sweep(
+        "stencil", source=["staged"], threads=[256]
+    )
+    large = sweep("stencil", rows=[2, 4, 8]) + sweep("stencil", threads=[256])
+    planes = [(7, 7), (25, 42), (57, 61), (200, 336), (333, 257)]
+    others = [spec.Case(ceil(2**18 / (h * w)), 64, h, w, k) for h, w in planes for k in (3, 7)]
+    others += [spec.Case(64, 384, 14, 14, 7), spec.Case(64, 96, 56, 56, 5)]
+    for case in (*spec.SUITE, *others, *(replace(case, dtype="bfloat16") for case in spec.SUITE[:3])):
+        yield case, small if case.width < 64 else large
+
+
+ROWS = {"causal_conv1d": causal_conv1d_rows, "cross_scan_conv": cross_scan_conv_rows}
 
 
 def bind(row: Row, candidate: str) -> Callable[..., Any]:
@@ -188,7 +198,9 @@ def main() -> None:
         parser.error(f"unknown kernel {unknown.pop()}")
     started = time.monotonic()
     # The kernels take turns, so that a short run still sees each one's first cases.
-    turns = itertools.zip_longest(*(ROWS[kernel]() for kernel in options.kernels or ROWS))
+    turns = itertools.zip_longest(
+        *([Row(kernel, *row) for row in ROWS[kernel]()] for kernel in options.kernels or ROWS)
+    )
     rows = [row for turn in turns for row in turn if row]
     if GPU:
         compile_all(rows)

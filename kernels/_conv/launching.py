@@ -1,14 +1,18 @@
 """What the convolutions' launchers share. A plan is worked out once for each shape, and then only looked up."""
 
-from collections.abc import Iterable, Sequence
-from math import gcd
+from dataclasses import dataclass
+from math import gcd, prod
 
 import torch
+from torch import Tensor
 
 PLANS_KEPT = 4096
 VECTOR_BYTES = 16
 _C_TYPES = {torch.float32: "float", torch.float16: "__half", torch.bfloat16: "__nv_bfloat16"}
 _INT_LIMIT = 2**31 - 2**24  # leaves room for the threads that overshoot the end
+
+# A tensor's shape, strides, dtype and address within 16 bytes.
+Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype, int]
 
 
 def c_type(dtype: torch.dtype) -> str:
@@ -25,18 +29,69 @@ def power_of_two_from(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()
 
 
-def span(shape: Sequence[int], strides: Sequence[int]) -> int:
-    """Elements from a view's first to its last."""
-    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-
-
 def index_type(*spans: int) -> str:
     return "int" if max(spans) < _INT_LIMIT else "long long"
 
 
-def alignment(dtype: torch.dtype, address: int, strides: Iterable[int]) -> int:
-    """The most elements, up to 16 bytes, that an access can take at `address` and at any multiple of the strides."""
-    return gcd(VECTOR_BYTES // dtype.itemsize, address // dtype.itemsize, *strides)
+def layout_of(tensor: Tensor) -> Layout:
+    return tensor.shape, tensor.stride(), tensor.dtype, tensor.data_ptr() % VECTOR_BYTES
+
+
+@dataclass(frozen=True)
+class View:
+    """An activation as a plan sees it. The stride of an axis of size 1 means nothing, and is zero here."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+    address: int
+
+    @classmethod
+    def of(cls, layout: Layout) -> "View":
+        shape, strides, dtype, address = layout
+        return cls(tuple(shape), tuple(s * (n > 1) for n, s in zip(shape, strides, strict=True)), dtype, address)
+
+    @property
+    def span(self) -> int:
+        """Elements from its first to its last."""
+        return 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.has_strides(tuple(prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))))
+
+    def has_strides(self, strides: tuple[int, ...]) -> bool:
+        return self.strides == View.of((self.shape, strides, self.dtype, 0)).strides
+
+    def alignment(self, axis: int) -> int:
+        """How many elements along this axis, up to 16 bytes, every load can take."""
+        if self.strides[axis] != 1:
+            return 1
+        others = (stride for index, stride in enumerate(self.strides) if index != axis)
+        return gcd(gcd(VECTOR_BYTES, self.address) // self.dtype.itemsize, self.shape[axis], *others)
+
+
+def packed(tensor: Tensor) -> Tensor:
+    """Contiguous and on a 16-byte boundary. It may copy, so it is for small operands only."""
+    if tensor.is_contiguous() and not tensor.data_ptr() % VECTOR_BYTES:
+        return tensor
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def packed_filter(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """Both packed, and of one type."""
+    if bias is None:
+        return packed(weight), None
+    if bias.dtype is not weight.dtype:
+        for tensor in (weight, bias):
+            c_type(tensor.dtype)
+        weight, bias = weight.float(), bias.float()
+    return packed(weight), packed(bias)
+
+
+def require_shape(name: str, shape: tuple[int, ...] | None, expected: tuple[int, ...]) -> None:
+    if shape is not None and shape != expected:
+        raise ValueError(f"{name} must have shape {tuple(expected)}, not {tuple(shape)}")
 
 
 def require_positive(**knobs: int) -> None:

@@ -6,8 +6,17 @@ from typing import NamedTuple
 
 from klab import cuda
 
-from .._conv.launching import PLANS_KEPT, ceil_div, power_of_two_from, require_positive, require_whole_warps
-from ._problem import WIDEST_UNROLLED, Key, Layout, Problem, View, require_shape
+from .._conv.launching import (
+    PLANS_KEPT,
+    Layout,
+    View,
+    ceil_div,
+    power_of_two_from,
+    require_positive,
+    require_shape,
+    require_whole_warps,
+)
+from ._problem import WIDEST_UNROLLED, Key, Problem
 
 _TAPS_IN_REGISTERS = 32
 _BACKWARD_THREADS = 128

@@ -9,11 +9,9 @@ from torch import Tensor
 
 from klab import cuda
 
-from .._conv.launching import VECTOR_BYTES, alignment, c_type, index_type, span
+from .._conv.launching import VECTOR_BYTES, View, c_type, index_type, layout_of, packed, packed_filter, require_shape
 
 WIDEST_UNROLLED = 16
-# A tensor's shape, strides, dtype and address within 16 bytes.
-Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype, int]
 # All that a plan depends on: x's layout, weight's shape and dtype, the shapes of bias, initial_states and seq_idx,
 # and the activation.
 Key = tuple[Any, ...]
@@ -24,18 +22,15 @@ def prepare(
     x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None, states: Tensor | None, ids: Tensor | None
 ) -> tuple[Operands, Key]:
     """The kernels' first five arguments. Only the small ones are ever copied."""
-    if bias is not None:
-        if bias.dtype is not weight.dtype:
-            weight, bias = weight.float(), bias.float()
-        bias = _packed(bias)
+    weight, bias = packed_filter(weight, bias)
     if states is not None:
         states = states.to(x.dtype).contiguous()
     if ids is not None:
         if ids.is_floating_point():
             raise TypeError(f"seq_idx must hold integers, not {ids.dtype}")
-        ids = _packed(ids.int())
+        ids = packed(ids.int())
     key = (
-        (x.shape, x.stride(), x.dtype, x.data_ptr() % VECTOR_BYTES),
+        layout_of(x),
         weight.shape,
         weight.dtype,
         None if bias is None else bias.shape,
@@ -43,41 +38,7 @@ def prepare(
         None if ids is None else ids.shape,
         activation,
     )
-    return (x, _packed(weight), bias, states, ids), key
-
-
-def _packed(tensor: Tensor) -> Tensor:
-    if tensor.is_contiguous() and not tensor.data_ptr() % VECTOR_BYTES:
-        return tensor
-    return tensor.clone(memory_format=torch.contiguous_format)
-
-
-def require_shape(name: str, shape: tuple[int, ...] | None, expected: tuple[int, ...]) -> None:
-    if shape is not None and shape != expected:
-        raise ValueError(f"{name} must have shape {tuple(expected)}, not {tuple(shape)}")
-
-
-@dataclass(frozen=True)
-class View:
-    """x or grad_y. The stride of an axis of size 1 means nothing, and is zero here."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: torch.dtype
-    address: int
-
-    @classmethod
-    def of(cls, layout: Layout) -> "View":
-        shape, strides, dtype, address = layout
-        return cls(tuple(shape), tuple(s * (n > 1) for n, s in zip(shape, strides, strict=True)), dtype, address)
-
-    def has_strides(self, strides: tuple[int, ...]) -> bool:
-        return self.strides == View.of((self.shape, strides, self.dtype, 0)).strides
-
-    def alignment(self, axis: int) -> int:
-        """How many elements along this axis one load can take."""
-        others = [stride for index, stride in enumerate(self.strides) if index != axis]
-        return alignment(self.dtype, self.address, [self.shape[axis], *others]) if self.strides[axis] == 1 else 1
+    return (x, weight, bias, states, ids), key
 
 
 @dataclass(frozen=True)
@@ -129,7 +90,7 @@ class Problem:
             f"causal_conv1d_{name}",
             X=c_type(self.x.dtype),
             WEIGHT=c_type(self.weight_type),
-            INDEX=index_type(batch * dim * (length + self.width), *(span(v.shape, v.strides) for v in views)),
+            INDEX=index_type(batch * dim * (length + self.width), *(view.span for view in views)),
             WIDTH=self.width,
             SILU=self.silu,
             STATES=self.states,

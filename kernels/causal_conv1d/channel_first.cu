@@ -32,7 +32,8 @@ __device__ __forceinline__ void filter_row(const Problem& p, const Steps<X, fals
   if (at.t + VECTOR >= p.length) p.write_final_state(final_states, at.b, at.d);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) causal_conv1d_channel_first(FORWARD_PARAMETERS) {
+// Without the second bound, the compiler saves registers by starting the later loads late.
+extern "C" __global__ void __launch_bounds__(THREADS, 1) causal_conv1d_channel_first(FORWARD_PARAMETERS) {
   const Problem p = PROBLEM;
   const Index total = batch * dim * length, last = (total - 1) / VECTOR * VECTOR;
   const Index start = (Index(blockIdx.x) * (VECTORS * THREADS) + threadIdx.x) * VECTOR;

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._conv.launching import VECTOR_BYTES
+from .._conv.launching import layout_of
 from ._plans import Plan, backward_plan, forward_plan
 from ._problem import prepare
 
@@ -62,8 +62,8 @@ def backward(
     operands, key = prepare(x, weight, bias, activation, initial_states, seq_idx)
     if grad_final_states is not None:
         grad_final_states = grad_final_states.to(x.dtype).contiguous()
-    layout = (grad_y.shape, grad_y.stride(), grad_y.dtype, grad_y.data_ptr() % VECTOR_BYTES)
-    plan = backward_plan(key, layout, None if grad_final_states is None else grad_final_states.shape, steps, rounds)
+    final_shape = None if grad_final_states is None else grad_final_states.shape
+    plan = backward_plan(key, layout_of(grad_y), final_shape, steps, rounds)
 
     grad_x, grad_weight = _empty_output(x, plan), torch.empty_like(operands[1])
     grad_bias, grad_initial = (None if tensor is None else torch.empty_like(tensor) for tensor in operands[2:4])

@@ -1,0 +1,22 @@
+"""A thread an output, which walks all four scans and divides to find each tap's pixel."""
+
+from functools import lru_cache
+from math import prod
+
+from torch import Tensor
+
+from .._conv.launching import PLANS_KEPT, ceil_div
+from ._problem import Key, Plan, Problem, prepare
+
+_THREADS = 256
+
+
+def run(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    weight, bias, key = prepare(x, weight, bias)
+    return plan(key).launch(x, weight, bias)
+
+
+@lru_cache(PLANS_KEPT)
+def plan(key: Key) -> Plan:
+    p = Problem.of(key)
+    return Plan(p.kernel("naive"), ceil_div(prod(p.x.shape), _THREADS), _THREADS, (*p.sizes, *p.x.strides))
