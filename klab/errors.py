@@ -39,3 +39,9 @@ def locate(error: BaseException) -> str:
     cause = f"{type(error).__name__}: {error}".strip().removesuffix(":")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_kernel_code(frame.filename)]
     return f"{frames[-1].filename}:{frames[-1].lineno}: {cause}" if frames else cause
+
+
+def describe(error: BaseException) -> str:
+    """An error as a user should see it. klab's own errors, and those of klab.cuda, already say where they are."""
+    is_ours = type(error).__module__.startswith("klab.")
+    return "\n".join([str(error) if is_ours else locate(error), *getattr(error, "__notes__", [])])

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from klab.catalog.kernels import KernelSource
 from klab.catalog.variants import VariantRef
 
+TOO_LARGE = "too large for this machine's memory"  # how that reason for skipping a case begins
+
 
 @dataclass(frozen=True)
 class Opening:

@@ -17,7 +17,7 @@ def test_a_failing_kernel_gets_its_cause_and_the_other_cases_still_run(lab, devi
         raises=failing("raise ValueError('no such tile')"),
         crashes=failing("ctypes.string_at(0)"),
         exits=failing("os._exit(7)"),
-        wrong=failing("return x"),
+        wrong=failing("return 3 * x"),
     )
     outcome = lab.run(
         "verify", "double", "--all", "--case", "normal", "--n", "64,100", "--device", device, "--json", status=1

@@ -2,6 +2,8 @@
 
 import pytest
 
+SIZES = ",".join(map(str, range(1, 102)))
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
@@ -17,6 +19,12 @@ import pytest
         (["verify", "qr", "--n", "4", "--n", "5"], "--n is given twice"),
         (["verify", "qr", "missing.py"], "There is no file missing.py."),
         (["verify", "cholesky", "tiled:tile=big"], "The knob tile takes a number"),
+        (["verify", "qr", "--n", "0"], "--n must be at least 1"),
+        (["verify", "qr", "--batch", "-3"], "--batch must be at least 1"),
+        (["verify", "qr", "--n", "2.5"], "--n takes a whole number"),
+        (["verify", "qr", "--n", "9" * 30], "--n must be at most 2,147,483,647"),
+        (["bench", "cholesky", "--n", "1000000"], "take 6 TB; the limit is 1 TB"),
+        (["verify", "qr", "--n", SIZES, "--batch", SIZES], "10,201 cases; the limit is 10,000"),
         (["list", "cholesk"], "Did you mean cholesky?"),
     ],
 )

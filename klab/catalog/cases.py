@@ -13,6 +13,7 @@ from klab.errors import UsageError
 from klab.records import CaseValues
 
 MOST_CASES = 10_000
+MOST_BYTES = 10**12
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,17 @@ class Selection:
         for option, text in typed.items():
             flag = by_option[names.match(option, by_option, "flag")]
             given[flag.name] = list(dict.fromkeys(flag.parse(item.strip()) for item in text.split(",")))
-        count = math.prod(map(len, given.values()))
+        selection = cls(kernel, given)
+        count = math.prod(map(len, given.values())) * (1 if selection.sized else len(kernel.suite))
         if count > MOST_CASES:
             raise UsageError(f"This sweep has {count:,} cases; the limit is {MOST_CASES:,}.")
-        return cls(kernel, given)
+        for case in selection.cases(kernel.suite):
+            if selection.sized and (size := kernel.bytes_moved(case)) > MOST_BYTES:
+                raise UsageError(
+                    f"{kernel.name}, {kernel.label(case)}: its inputs and outputs take {size / 1e12:,.3g} TB; "
+                    f"the limit is {MOST_BYTES / 1e12:g} TB."
+                )
+        return selection
 
     @property
     def sized(self) -> bool:
@@ -56,6 +64,11 @@ class Selection:
             if variation is case or (variation[FAMILY] != case[FAMILY] and self._allowed(variation))
         ]
         return unique(expanded)
+
+    def in_default_family(self, cases: Iterable[CaseValues]) -> list[CaseValues]:
+        """The same shapes, with values made as the spec makes them unasked."""
+        reset = {f.name: f.default for f in self.kernel.flags if f.of_family or f.name == FAMILY}
+        return unique(plain if self._allowed(plain := {**case, **reset}) else case for case in cases)
 
     def _allowed(self, case: CaseValues) -> bool:
         try:

@@ -2,8 +2,11 @@
 
 import ast
 import dataclasses
-from collections.abc import Callable, Mapping
+import dis
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -54,19 +57,38 @@ class KernelInfo:
 
     def case(self, values: Mapping[str, Any]) -> CaseValues:
         """`values` completed with the defaults, once the spec has accepted them."""
+        with _spec_code():
+            try:
+                return dataclasses.asdict(rebuild(self.case_type, values))
+            except (ValueError, AssertionError) as error:
+                raise UsageError(f"{self.name}: {str(error) or locate(error)}") from None
+
+    def bytes_moved(self, case: CaseValues) -> float:
+        """What the spec's `cost` says, or 0 if that cannot be known without torch."""
+        with _spec_code():
+            return float((self._cost(rebuild(self.case_type, case)) or {}).get("bytes", 0)) if self._cost else 0
+
+    @cached_property
+    def _cost(self) -> Callable[[Any], Any] | None:
+        spec = self.source.file(SPEC)
+        assert spec is not None
         try:
-            return dataclasses.asdict(rebuild(self.case_type, values))
-        except (ValueError, AssertionError) as error:
-            raise UsageError(f"{self.name}: {error}") from None
+            cost = declarations.read(spec, ("cost",), self.source.folders).get("cost")
+        except UsageError:
+            return None
+        imports = cost and any(step.opname == "IMPORT_NAME" for step in dis.get_instructions(cost))
+        return None if imports else cost
 
     def cpu_sized(self, case: CaseValues) -> CaseValues:
         if self.shrink_for_cpu is None:
             return case
-        return dataclasses.asdict(self.shrink_for_cpu(rebuild(self.case_type, case)))
+        with _spec_code():
+            return dataclasses.asdict(self.shrink_for_cpu(rebuild(self.case_type, case)))
 
     def label(self, case: CaseValues) -> str:
         if "__str__" in vars(self.case_type):
-            return str(rebuild(self.case_type, case))
+            with _spec_code():
+                return str(rebuild(self.case_type, case))
         shown = [flag for flag in self.flags if flag.is_size or case[flag.name] != flag.default]
         return " ".join(f"{flag.name}={flag.format(case[flag.name])}" for flag in shown) or "default"
 
@@ -75,6 +97,16 @@ class KernelInfo:
         given = [flag for flag in self.flags if case[flag.name] is not None]
         shown = [f for f in given if f.is_size or f.name == FAMILY or case[f.name] != f.default]
         return [word for flag in shown for word in (flag.option, flag.format(case[flag.name]))]
+
+
+@contextmanager
+def _spec_code() -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(locate(error)) from None
 
 
 def kernel_names(workspace: Workspace) -> list[str]:

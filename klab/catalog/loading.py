@@ -16,6 +16,7 @@ from klab.catalog.variants import AUTO, BASELINE, VariantRef, parse_variant, var
 from klab.errors import UsageError, locate
 
 T = TypeVar("T")
+_refs: dict[tuple[str, str], VariantRef] = {}
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,21 @@ def load_variant(ref: VariantRef, spec: ModuleType) -> Variant:
 def route(source: KernelSource, spec: ModuleType, case: Any) -> VariantRef:
     """What `auto` runs: what auto.py says, else the first variant that takes the case and declares no miss."""
     if source.file(f"{AUTO}.py"):
-        return parse_variant(_import(source, AUTO).route(case), source)
+        return _parsed(_import(source, AUTO).route(case), source)
     for name in variant_names(source):
         if name not in (AUTO, BASELINE):
-            variant = load_variant(parse_variant(name, source), spec)
+            variant = load_variant(_parsed(name, source), spec)
             if not variant.misses and not variant.unsupported(case):
                 return variant.ref
-    return parse_variant(BASELINE, source)
+    return _parsed(BASELINE, source)
+
+
+def _parsed(text: str, source: KernelSource) -> VariantRef:
+    """Parsing reads files, and the search for thresholds asks for thousands of routes."""
+    key = (text, repr(source))
+    if key not in _refs:
+        _refs[key] = parse_variant(text, source)
+    return _refs[key]
 
 
 def _import(source: KernelSource, name: str) -> ModuleType:

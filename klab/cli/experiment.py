@@ -33,7 +33,6 @@ def experiment(ctx: typer.Context, *, logged: bool = True) -> Iterator[Lab]:
     for option in ctx.meta[KERNEL_FLAGS]:
         names.match(option, [*(flag.option for flag in kernel.flags), *ctx.meta[OWN_OPTIONS]], "flag")
     selection = Selection.parse(kernel, ctx.meta[KERNEL_FLAGS])
-    selection.cases(kernel.suite)  # refuses a bad case before any worker starts
     settings = Settings(
         given["device"], given["seed"], given["timeout"], given["note"], given["full_size"], sys.argv[1:]
     )

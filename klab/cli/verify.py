@@ -1,5 +1,7 @@
 """klab verify"""
 
+from typing import Annotated
+
 import typer
 
 from klab.cli import options
@@ -12,6 +14,12 @@ def verify(
     kernel: options.Kernel,
     variants: options.Variants = None,
     every: options.All = False,
+    sanitize: Annotated[
+        bool,
+        typer.Option(
+            "--sanitize", help="Also run compute-sanitizer or, on a CPU, the back end's checks on every case."
+        ),
+    ] = False,
     device: options.Device = None,
     seed: options.Seed = 0,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT_S,
@@ -22,4 +30,4 @@ def verify(
 ) -> None:
     """Is it right? Checks every family of inputs in float64. Logged only with --note."""
     with experiment(ctx, logged=bool(note)) as lab:
-        runner.verify(lab, chosen_variants(lab, variants, every))
+        runner.verify(lab, chosen_variants(lab, variants, every), sanitize)

@@ -23,6 +23,40 @@ class Status(StrEnum):
         return self in (Status.WRONG, Status.ERROR, Status.CRASH, Status.TIMEOUT)
 
 
+class Probe(StrEnum):
+    """The ways of being wrong that klab looks for."""
+
+    FORM = "form"
+    GATE = "gate"
+    CHANGED_INPUT = "changed_input"
+    ALIASED_INPUT = "aliased_input"
+    GLOBAL_STATE = "global_state"
+    BACKGROUND_THREAD = "background_thread"
+    FALLBACK = "fallback"
+    UNWRITTEN = "unwritten"
+    OUT_OF_BOUNDS = "out_of_bounds"
+    SHARED_OUTPUT = "shared_output"
+    NEW_VALUES = "new_values"
+    REPEAT = "repeat"
+    SIDE_STREAM = "side_stream"
+    CURRENT_STREAM = "current_stream"
+    TF32_FLAG = "tf32_flag"
+    BATCH_ORDER = "batch_order"
+    INTERLEAVED = "interleaved"
+    SANITIZER = "sanitizer"
+    SPEC = "spec"
+    MEMORY = "memory"
+
+
+class Depth(StrEnum):
+    """How hard to look."""
+
+    ONE_CALL = "one_call"
+    TIMED = "timed"  # also the probes for faults that fake speed
+    FULL = "full"  # every probe that there is time for, and a map of a failure
+    SANITIZE = "sanitize"  # also the CPU back end's checked mode, however long it takes
+
+
 @dataclass
 class Gate:
     """One accuracy test, at the place where it came nearest to failing."""
@@ -34,6 +68,8 @@ class Gate:
     where: list[int]
     decides: bool = True
     reference_share: float | None = None
+    reference_error: float | None = None
+    shape: list[int] = field(default_factory=list)  # of all that the gate measured, which `where` indexes
 
     @property
     def tier(self) -> str:
@@ -59,6 +95,13 @@ class Check:
     first_call_s: float | None = None
     peak_bytes: int | None = None  # device memory of the whole check, inputs included
     output: str = ""  # the end of what the kernel printed
+    probe: Probe | None = None  # what kind of fault was found
+    probes: list[Probe] = field(default_factory=list)  # those that made calls of their own
+    probes_left_out: list[Probe] = field(default_factory=list)  # for want of time or memory
+    error_map: str = ""
+    reproduce: str = ""  # a command
+    smallest: str = ""  # the smallest case found that fails alike
+    reproduce_smallest: str = ""
 
     def share(self, tier: str) -> float | None:
         return max((gate.share for gate in self.gates if gate.tier == tier), default=None)

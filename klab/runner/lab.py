@@ -11,8 +11,10 @@ from typing import Protocol
 from klab.catalog.cases import Selection, unique
 from klab.catalog.variants import VariantRef, parse_variant
 from klab.codec import decode
-from klab.protocol import Opening
+from klab.errors import MissingError
+from klab.protocol import TOO_LARGE, Opening
 from klab.records import CaseValues, Check, Machine, Record, Result, Status
+from klab.records.checks import Depth, Probe
 from klab.runner.client import Worker, WorkerFailure
 from klab.runner.processes import Nursery
 from klab.workspace import Workspace, git
@@ -52,7 +54,10 @@ class Lab:
         )
         if commit := git(workspace.root, "rev-parse", "--short", "HEAD"):
             self.record.commit = commit.decode().strip()
-        self._scratch = tempfile.TemporaryDirectory(prefix="klab-", ignore_cleanup_errors=True)
+        try:
+            self._scratch = tempfile.TemporaryDirectory(prefix="klab-", ignore_cleanup_errors=True)
+        except OSError as error:
+            raise MissingError(f"klab needs a temporary folder ({error}). Set TMPDIR to one with room.") from None
         self.scratch = Path(self._scratch.name)
         self._nursery: Nursery | None = None
         self._workers: list[Worker] = []
@@ -121,11 +126,17 @@ class Lab:
             reasons = worker.call("unsupported", cases=cases)
         except WorkerFailure as failure:
             return [Check(failure.status, str(failure)) for _ in cases]
-        return [Check(Status.SKIPPED, reason) if reason else None for reason in reasons]
+        checks = [Check(Status.SKIPPED, reason) if reason else None for reason in reasons]
+        too_large = [check for check in checks if check and check.message.startswith(TOO_LARGE)]
+        for check in too_large:
+            check.probe = Probe.MEMORY
+        if too_large:
+            self.notice(f"Skipped {len(too_large)} of {len(cases)} cases as {TOO_LARGE}.")
+        return checks
 
-    def verify(self, worker: Worker, case: CaseValues) -> Check:
+    def verify(self, worker: Worker, case: CaseValues, depth: Depth = Depth.TIMED) -> Check:
         try:
-            check = decode(Check, worker.call("verify", case=case, seed=self.settings.seed))
+            check = decode(Check, worker.call("verify", case=case, seed=self.settings.seed, depth=depth))
         except WorkerFailure as failure:
             check = Check(failure.status, str(failure))
         printed = "\n".join(worker.take_output().splitlines()[-_KEPT_OUTPUT_LINES:])

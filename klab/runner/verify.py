@@ -1,17 +1,80 @@
-"""`klab verify`: every family at every selected shape, for each variant."""
+"""`klab verify`: the spec, then every family at every selected shape, for each variant."""
 
 from collections.abc import Sequence
+from typing import Any
 
+from klab.catalog.variants import BASELINE, parse_variant
+from klab.codec import decode
+from klab.records import CaseValues, Check, Result, Status
+from klab.records.checks import Depth, Probe
+from klab.runner import sanitizer, shrinking
+from klab.runner.client import Worker, WorkerFailure
 from klab.runner.lab import Lab
 
+SPEC_LABEL = "the spec"
+_MOST_THRESHOLDS = {"cpu": 6, "gpu": 12}
 
-def verify(lab: Lab, variants: Sequence[str]) -> None:
+
+def verify(lab: Lab, variants: Sequence[str], sanitize: bool = False) -> None:
     workers = [lab.worker(ref) for ref in lab.variants(variants)]
     lab.identify_machine(workers[0])
-    cases = lab.selection.with_every_family(lab.cases(lab.kernel.awkward))
-    lab.progress.plan(len(workers) * len(cases))
+    tool = sanitizer.find() if sanitize and not lab.on_cpu else None
+    depth = Depth.SANITIZE if sanitize else Depth.FULL
+    shapes = lab.cases(lab.kernel.awkward)
     for worker in workers:
-        for case, obstacle in zip(cases, lab.unsupported(worker, cases), strict=True):
-            lab.progress.step(f"{worker.label} · {lab.kernel.label(case)}")
-            lab.add(worker, case, obstacle or lab.verify(worker, case))
+        results = _verify_variant(lab, worker, shapes, depth)
+        shrinking.explain_failures(lab, worker, results, depth)
         worker.close()
+        if tool:
+            sanitizer.sanitize(lab, tool, worker, results)
+    if any(result.check.status.accepted or result.check.gates for result in lab.record.results):
+        _examine_spec(lab, shapes)
+
+
+def _verify_variant(lab: Lab, worker: Worker, shapes: list[CaseValues], depth: Depth) -> list[Result]:
+    edges, longest = ([], []) if lab.selection.sized else _edges(lab, worker, shapes)
+    cases = [*lab.selection.with_every_family([*shapes, *edges]), *longest]
+    lab.progress.plan(len(cases))
+    results = []
+    for case, obstacle in zip(cases, lab.unsupported(worker, cases), strict=True):
+        lab.progress.step(f"{worker.label} · {lab.kernel.label(case)}")
+        check = obstacle or lab.verify(worker, case, Depth.ONE_CALL if case in longest else depth)
+        if case in longest and check.probe == Probe.MEMORY:
+            check.status = Status.SKIPPED  # nobody asked for this size
+        elif case in longest and check.status.failed and not any(r.check.status.failed for r in results):
+            check.message += "\nOnly this case has offsets beyond 2^31 elements: compute them in 64 bits."
+        results.append(lab.add(worker, case, check))
+    return results
+
+
+def _edges(lab: Lab, worker: Worker, shapes: list[CaseValues]) -> tuple[list[CaseValues], list[CaseValues]]:
+    """Both sides of each routing threshold and, on a GPU, cases whose offsets need 64 bits."""
+    try:
+        pairs = worker.call("thresholds", cases=shapes, cpu_sized=lab.on_cpu and not lab.settings.full_size)
+        longest = [] if lab.on_cpu or worker.label == BASELINE else worker.call("beyond_32_bits", cases=shapes)
+    except WorkerFailure as failure:
+        lab.notice(f"The routing thresholds of {worker.label} could not be found: {failure}")
+        return [], []
+    most = _MOST_THRESHOLDS["cpu" if lab.on_cpu else "gpu"]
+    if len(pairs) > most:
+        lab.notice(f"Of {len(pairs)} routing thresholds of {worker.label}, the {most} cheapest were tried.")
+    return [lab.kernel.case(case) for pair in pairs[:most] for case in pair], list(map(lab.kernel.case, longest))
+
+
+def _examine_spec(lab: Lab, shapes: list[CaseValues]) -> None:
+    """In a worker of its own, where no variant has been. A sound spec leaves no result."""
+    lab.progress.plan(1)
+    lab.progress.step("testing the spec")
+    worker = lab.worker(parse_variant(BASELINE, lab.kernel.source))
+    try:
+        cases = lab.selection.in_default_family(shapes)
+        found: Any = worker.call("examine_spec", cases=cases, seed=lab.settings.seed)
+    except WorkerFailure as failure:
+        lab.notice(f"The spec itself could not be tested: {failure}")
+        return
+    if found:
+        case, check = lab.kernel.case(found[0]), decode(Check, found[1])
+        for warning in check.warnings:
+            lab.notice(f"{SPEC_LABEL}: {warning}")
+        if check.status.failed:
+            lab.record.results.append(Result(SPEC_LABEL, case, lab.kernel.label(case), check))

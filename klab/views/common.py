@@ -47,15 +47,21 @@ def explanations(record: Record) -> list[Block]:
     causes: dict[tuple[str, Status, str], list[Result]] = {}
     for result in record.results:
         if result.check.status != Status.PASS:
-            causes.setdefault((result.variant, result.check.status, result.check.message), []).append(result)
+            check = result.check
+            # One fault fails many cases, each with figures of its own.
+            cause = check.probe if check.probe and check.status == Status.WRONG else check.message
+            causes.setdefault((result.variant, check.status, cause), []).append(result)
     blocks: list[Block] = []
     told: dict[str, int] = {}
-    for (variant, status, message), results in causes.items():
+    for (variant, status, _), results in causes.items():
         told[variant] = told.get(variant, 0) + 1
         if told[variant] <= _MOST_EXPLAINED:
             word, tone = _STATUS[status]
             others = f" and {len(results) - 1} more" if len(results) > 1 else ""
-            blocks.append(Line(f"{variant}, {results[0].label}{others}: {word}: {message}", tone))
+            check = results[0].check
+            blocks.append(Line(f"{variant}, {results[0].label}{others}: {word}: {check.message}", tone))
+            if evidence := _evidence(check):
+                blocks.append(Verbatim(evidence))
     blocks += [
         Line(f"{variant}: {count - _MOST_EXPLAINED} more causes are in --json.", "quiet")
         for variant, count in told.items()
@@ -68,3 +74,10 @@ def explanations(record: Record) -> list[Block]:
     if record.partial:
         blocks.append(Line("Interrupted: these results are partial.", "warning"))
     return blocks
+
+
+def _evidence(check: Check) -> str:
+    lines = [check.error_map, check.reproduce and f"reproduce: {check.reproduce}"]
+    if check.smallest:
+        lines.append(f"smallest failure found, {check.smallest}: {check.reproduce_smallest}")
+    return "\n".join(filter(None, lines))

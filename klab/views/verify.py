@@ -2,7 +2,9 @@
 
 from collections import Counter
 
+from klab.catalog.variants import BASELINE
 from klab.records import Record, Result, Status
+from klab.records.checks import Probe
 from klab.views import units
 from klab.views.blocks import Block, Line, Table
 from klab.views.common import explanations, gate_tiers, heading, share_cell, status_cell
@@ -13,23 +15,43 @@ def view(record: Record) -> list[Block]:
     table = Table(["variant", "case", "route", *(f">{tier} gate" for tier in tiers), "result"])
     for result in record.results:
         check = result.check
-        variant = result.variant if len(record.variants) > 1 else ""
+        variant = result.variant if record.variants != [result.variant] else ""
         table.rows.append(
             [variant, result.label, check.route or "", *(share_cell(check, t) for t in tiers), status_cell(check)]
         )
     answers = [
         _answer(name, [r for r in record.results if r.variant == name]) for name in dict.fromkeys(record.variants)
     ]
-    return [heading(record, "share of each error bound used"), table, *explanations(record), *answers]
+    if any(result.check.probe == Probe.SPEC for result in record.results):
+        answers.append(Line("The spec fails its own test, so none of these verdicts can be trusted yet.", "bad"))
+    coverage = [line for name in dict.fromkeys(record.variants) for line in _coverage(name, record.results)]
+    return [heading(record, "share of each error bound used"), table, *coverage, *explanations(record), *answers]
+
+
+def _coverage(variant: str, results: list[Result]) -> list[Line]:
+    """What really ran, so that neither a fallback nor a probe that was left out goes unseen."""
+    checks = [r.check for r in results if r.variant == variant and r.check.first_call_s is not None]
+    if variant == BASELINE or not checks:
+        return []
+    names = ", ".join(dict.fromkeys(name for check in checks for name in check.own_kernels))
+    without = sum(not check.own_kernels for check in checks)
+    launched = names + f", but nothing of its own in {units.count(without, 'case')}" * bool(without)
+    lines = [f"{variant} launched {launched if names else 'no .cu or Triton kernel that klab can see'}."]
+    if left_out := dict.fromkeys(probe for check in checks for probe in check.probes_left_out):
+        cases = units.count(sum(bool(check.probes_left_out) for check in checks), "slow or large case")
+        lines.append(f"{variant}: {cases} went without some of these probes: {', '.join(left_out)}.")
+    return [Line(line, "quiet") for line in lines]
 
 
 def _answer(variant: str, results: list[Result]) -> Line:
     statuses = Counter(result.check.status for result in results)
     failed = sum(count for status, count in statuses.items() if status.failed)
     tried = failed + statuses[Status.PASS] + statuses[Status.KNOWN_LIMIT]
+    too_large = sum(r.check.probe == Probe.MEMORY and r.check.status == Status.SKIPPED for r in results)
     asides = [
         *([units.count(statuses[Status.KNOWN_LIMIT], "known limit")] if statuses[Status.KNOWN_LIMIT] else []),
         *([f"{len(results) - tried} not run"] if len(results) > tried else []),
+        *([f"{too_large} of them too large for this machine"] if too_large else []),
         *(["emulated on the CPU"] if any(result.check.emulated for result in results) else []),
     ]
     aside = f" ({'; '.join(asides)})" if asides else ""

@@ -1,36 +1,50 @@
 """Notices the CUDA C++ and Triton kernels that a call launches."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
 from klab import cuda
 
+UNNAMED = "a Triton kernel"
 _TRITON_FUNCTIONS = {"triton.runtime.jit": "JITFunction", "triton.runtime.interpreter": "InterpretedFunction"}
 
 
 @contextmanager
-def own_kernels() -> Iterator[list[str]]:
-    """Yields a list that holds, once the block ends, the names of the hand-written kernels launched in it."""
+def own_kernels(failures: dict[str, Exception] | None = None) -> Iterator[list[str]]:
+    """Yields a list that holds, once the block ends, the names of the hand-written kernels launched in it.
+
+    `failures` receives the error of each kernel that was tried and never ran.
+    """
     names: list[str] = []
+    errors: dict[str, Exception] = {}
+
+    def noting(owner: Any, method: str, name_of: Callable[[Any], str]) -> Any:
+        launch = getattr(owner, method)
+
+        def noted(kernel: Any, /, *arguments: Any, **options: Any) -> Any:
+            try:
+                result = launch(kernel, *arguments, **options)
+            except Exception as error:
+                errors[name_of(kernel)] = error
+                raise
+            names.append(name_of(kernel))
+            return result
+
+        return mock.patch.object(owner, method, noted)
+
     triton_was_loaded = "triton.runtime.interpreter" in sys.modules
-    with cuda.observe() as launches, ExitStack() as patches:
+    with ExitStack() as patches:
+        patches.enter_context(noting(cuda.Kernel, "__call__", lambda kernel: kernel.name))
         for module, function_type in _TRITON_FUNCTIONS.items():
             if module in sys.modules:
-                patches.enter_context(_noting_runs(getattr(sys.modules[module], function_type), names))
+                owner = getattr(sys.modules[module], function_type)
+                patches.enter_context(noting(owner, "run", lambda function: function.fn.__name__))
         yield names
     if not triton_was_loaded and "triton.runtime.interpreter" in sys.modules and not names:
-        names.append("a Triton kernel")  # defined during the call, too late to be watched
-    names[:] = dict.fromkeys([*(launch.name for launch in launches), *names])
-
-
-def _noting_runs(function_type: Any, names: list[str]) -> Any:
-    run = function_type.run
-
-    def noting(function: Any, *arguments: Any, **options: Any) -> Any:
-        names.append(function.fn.__name__)
-        return run(function, *arguments, **options)
-
-    return mock.patch.object(function_type, "run", noting)
+        names.append(UNNAMED)  # defined during the call, too late to be watched
+    names[:] = dict.fromkeys(names)
+    if failures is not None:
+        failures.update({name: error for name, error in errors.items() if name not in names})

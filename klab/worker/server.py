@@ -13,7 +13,7 @@ import torch
 
 from klab import cuda
 from klab.codec import decode, encode
-from klab.errors import KlabError, MissingError, UsageError, locate
+from klab.errors import MissingError, UsageError, describe
 from klab.protocol import Opening
 from klab.records import Status
 from klab.worker.operations import Operations
@@ -48,7 +48,7 @@ def _failure(error: BaseException) -> dict[str, Any]:
         return {"status": Status.UNAVAILABLE, "message": str(cause)}
     if isinstance(error, UsageError | MissingError):
         return {"exit_status": error.exit_status, "message": str(error)}
-    message = str(error) if isinstance(error, cuda.CompileError | cuda.EmulationError | KlabError) else locate(error)
+    message = describe(error)
     if isinstance(error, SystemExit):
         message = message.replace("SystemExit:", "it called exit with status")
     if _device_is_spoiled():

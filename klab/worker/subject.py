@@ -12,6 +12,8 @@ from klab.catalog.kernels import KernelSource
 from klab.catalog.variants import AUTO, VariantRef
 from klab.errors import UsageError, locate
 from klab.records import CaseValues
+from klab.worker import state
+from klab.worker.tensors import copied, tensors_in
 
 Inputs = tuple[Any, ...]
 
@@ -21,6 +23,8 @@ class Subject:
         self.spec = loading.load_spec(kernel)
         self.ref = ref
         self.device = device
+        # As they are before the variant is imported. Inputs, references and checks always run under these settings.
+        self.settings, self.functions = state.snapshot(), state.functions()
 
     def case(self, values: CaseValues) -> Any:
         return rebuild(self.spec.Case, values)
@@ -44,13 +48,39 @@ class Subject:
         """Fresh inputs. The spec makes them with the default device and generator, which are set here."""
         torch.manual_seed(seed)
         try:
-            with self.device:
+            with self.device, state.applied(self.settings):
                 made = self.spec.inputs(case)
         except torch.OutOfMemoryError:
             raise
         except Exception as error:
             raise UsageError(f"The spec could not make its inputs: {locate(error)}") from error
         return tuple(made) if isinstance(made, tuple | list) else (made,)
+
+    @property
+    def overwrites(self) -> tuple[int, ...]:
+        """The positions of the inputs that the spec lets a variant write to, and return."""
+        return tuple(getattr(self.spec, "OVERWRITES", ()))
+
+    def spare(self, inputs: Inputs) -> Inputs:
+        """`inputs`, with a copy in place of each that may be overwritten."""
+        return tuple(copied(item) if at in self.overwrites else item for at, item in enumerate(inputs))
+
+    def reference(self, inputs: Inputs) -> Any:
+        return self.spec.reference(*self.spare(inputs))
+
+    def batch_flag(self, case: Any) -> str | None:
+        name = getattr(self.spec, "BATCH", "batch")
+        return name if name and isinstance(getattr(case, name, None), int) else None
+
+    def batch_dims(self, case: Any, inputs: Inputs) -> list[int | None]:
+        """For each input tensor, the dimension that counts independent problems."""
+        tensors, flag = tensors_in(inputs), self.batch_flag(case)
+        if declared := getattr(self.spec, "BATCH_DIMS", None):
+            return [*declared, *[None] * len(tensors)][: len(tensors)]
+        leading = [bool(flag) and tensor.shape[:1] == (getattr(case, flag or ""),) for tensor in tensors]
+        # Integers may be offsets into other inputs, which do not survive a shuffle.
+        plain = all(tensor.is_floating_point() or tensor.is_complex() for tensor in tensors)
+        return [0 if batched and plain else None for batched in leading]
 
     def cost(self, case: Any) -> dict[str, Any] | None:
         return self.spec.cost(case) if hasattr(self.spec, "cost") else None

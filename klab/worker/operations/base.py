@@ -6,6 +6,7 @@ import torch
 
 from klab.protocol import Opening
 from klab.records import CaseValues
+from klab.worker import sizing
 from klab.worker.machine import select_device
 from klab.worker.subject import Subject
 
@@ -25,4 +26,5 @@ class Base:
 
     def unsupported(self, cases: list[CaseValues]) -> list[str | None]:
         """For each case, why the variant cannot take it. This is also what imports the variant."""
-        return [self._subject.unsupported(self._subject.case(values)) for values in cases]
+        subject = self._subject
+        return [subject.unsupported(case) or sizing.too_large(subject, case) for case in map(subject.case, cases)]

@@ -1,0 +1,96 @@
+"""Bad files, unruly kernels, signals and disks."""
+
+import signal
+import time
+
+import psutil
+import pytest
+
+GOOD = "def run(x):\n    return x + x\n"
+CPU = ("--case", "normal", "--device", "cpu", "--json")
+WAITS = """
+    import os, pathlib, subprocess, sys, time
+    def run(x):
+        if len(x) == 100:
+            child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+            pathlib.Path("writing").write_text(f"{os.getpid()} {child.pid}")
+            pathlib.Path("writing").rename("pids")
+            time.sleep(600)
+        return x + x
+"""
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("import torch\ndef run(x:\n", "mine.py:2: SyntaxError"),
+        ("def main(x):\n    return x\n", "mine.py:1: a variant needs a function named run"),
+        ("import torch\nimport no_such_module\n" + GOOD, "mine.py:2: ModuleNotFoundError"),
+    ],
+)
+def test_a_bad_file_gets_its_line_and_cause(lab, text, cause):
+    lab.kernel(mine=text)
+    assert cause in lab.run("verify", "double", "mine", *CPU, status=2).stderr
+
+
+def test_an_unruly_kernel_corrupts_no_result_and_leaves_no_process(lab):
+    lab.kernel(
+        floods="""
+            import os
+            def run(x):
+                os.write(1, b'{"klab": "reply", "value": null}\\n' * 30_000 + b"\\xff the end")
+                return x + x
+        """,
+        exits="import sys\ndef run(x):\n    sys.exit(0)\n",
+        spawns="""
+            import subprocess
+            def run(x):
+                with open("pids", "a") as pids:
+                    print(subprocess.Popen(["sleep", "600"], start_new_session=True).pid, file=pids)
+                return x + x
+        """,
+    )
+    outcome = lab.run("verify", "double", "floods", "exits", "spawns", "--n", 8, *CPU, status=1)
+    floods, exits, spawns = (result["check"] for result in outcome.json["results"])
+    assert (floods["status"], exits["status"], spawns["status"]) == ("pass", "error", "pass")
+    assert floods["output"].endswith("the end")
+    assert len(floods["output"]) <= 2000
+    assert "exits.py:3: it called exit" in exits["message"]
+    wait_for(lambda: all(map(is_gone, (lab.root / "pids").read_text().split())))
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_a_signal_ends_the_worker_and_ctrl_c_keeps_the_results(lab, ending):
+    lab.kernel(waits=WAITS)
+    interruptible = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with lab.start("verify", "double", "waits", "--case", "normal", "--device", "cpu", **interruptible) as klab:
+        wait_for((lab.root / "pids").exists)
+        klab.send_signal(ending)
+        page, errors = klab.communicate()
+    wait_for(lambda: all(map(is_gone, (lab.root / "pids").read_text().split())))
+    if ending == signal.SIGINT:
+        assert (klab.returncode, errors) == (130, "")
+        assert "these results are partial" in page
+        assert "waits passes 1 of 1 case" in page
+
+
+def test_a_log_that_cannot_be_written_costs_only_a_warning(lab):
+    lab.kernel(good=GOOD)
+    lab.write("experiments/double", "a file where the folder should be")
+    outcome = lab.run("verify", "double", "good", "--n", 8, "--note", "an idea", *CPU)
+    assert "not logged" in outcome.stderr
+    assert outcome.checks("good")[0]["status"] == "pass"

@@ -1,0 +1,97 @@
+"""The parts of verify that can be tested without a worker."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from klab.catalog.kernels import find_kernel
+from klab.catalog.variants import parse_variant
+from klab.runner import sanitizer
+from klab.runner.shrinking import least_failing
+from klab.worker import edges, poison
+from klab.worker.subject import Subject
+from klab.worker.tensors import copied, fingerprint, pieces
+from klab.workspace import Workspace
+
+seeded = settings(derandomize=True, max_examples=40, deadline=None, database=None)
+shapes = st.lists(st.integers(1, 5), max_size=3)
+dtypes = st.sampled_from([torch.uint8, torch.bfloat16, torch.float32, torch.float64, torch.complex64])
+
+LOG = """\
+========= COMPUTE-SANITIZER
+========= Invalid __global__ read of size 4 bytes
+=========     at twice+0x70 in /my files/twice.cu:4
+=========     by thread (100,0,0) in block (0,0,0)
+=========     and is 1 bytes after the nearest allocation at 0x7f00 of size 400 bytes
+=========
+========= Invalid __global__ read of size 4 bytes
+=========     at twice+0x70 in /my files/twice.cu:4
+=========     by thread (101,0,0) in block (0,0,0)
+=========
+========= Error: Race reported between Write access at twice+0x50 in twice.cu:4
+=========     and Read access at twice+0x90 in twice.cu:6 [400 hazards]
+=========
+========= Warning: Race reported between Read access at twice+0x90 in twice.cu:6
+=========     and Write access at twice+0xb0 in twice.cu:8 [4 hazards]
+=========
+========= Barrier error detected. Divergent thread(s) in block
+=========     at 0x120 in twice
+========= ERROR SUMMARY: 5 errors
+"""
+
+
+def test_a_sanitizer_log_becomes_one_report_a_line():
+    assert [(report.text, report.is_warning) for report in sanitizer.parse(LOG)] == [
+        ("/my files/twice.cu:4: Invalid __global__ read of size 4 bytes", False),
+        ("twice.cu:4: races on shared memory with twice.cu:6; a barrier may be missing", False),
+        ("twice.cu:6: races on shared memory with twice.cu:8; a barrier may be missing", True),
+        ("0x120 in twice: Barrier error detected. Divergent thread(s) in block", False),
+    ]
+    assert sanitizer.parse("========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors\n") == []
+
+
+@seeded
+@given(st.integers(1, 5000), st.integers(0, 5000))
+def test_shrinking_finds_the_size_at_which_failures_start(first, more):
+    assert least_failing(1, first + more, lambda size: size >= first) == first
+
+
+@seeded
+@given(shapes, dtypes, st.integers(0, 10**6))
+def test_a_copy_keeps_its_layout_and_any_flipped_bit_changes_the_fingerprint(shape, dtype, place):
+    whole = torch.arange(2 * torch.Size(shape).numel()).to(dtype).view(*shape, 2)
+    view = whole[..., 1].permute(list(reversed(range(len(shape)))))
+    copy = copied({"view": view}, margin=512)["view"]
+    assert copy.stride() == view.stride()
+    assert fingerprint(copy) == fingerprint(view.contiguous())
+    before, raw = fingerprint(whole), whole.view(-1).view(torch.uint8)
+    raw[place % len(raw)] ^= 1 << place % 8
+    assert fingerprint(whole) != before
+
+
+@seeded
+@given(shapes, st.integers(1, 30))
+def test_pieces_cover_each_element_once(shape, most):
+    counts = torch.zeros(shape)
+    for index in pieces(counts, most):
+        assert counts[index].add_(1).numel() <= most
+    assert (counts == 1).all()
+
+
+def test_poison_lasts_only_for_its_block(device):
+    with poison.poisoned(torch.device(device), poison.NAN) as allocations:
+        inside = torch.empty(3, 5, device=device)
+    assert inside.isnan().all()
+    assert allocations.overrun() is None
+    inside.as_strided((17,), (1,)).zero_()
+    assert allocations.overrun() == "8 bytes past the end of a float32 tensor of shape (3, 5)"
+    assert torch.empty(3, 5, device=device).untyped_storage().nbytes() == 60
+
+
+@pytest.mark.parametrize("name", ["qr", "cholesky"])
+def test_the_last_matrix_of_the_longest_case_starts_beyond_32_bits(name):
+    kernel = find_kernel(name, Workspace.find())
+    subject = Subject(kernel.source, parse_variant("torch", kernel.source), torch.device("cpu"))
+    (case,) = edges.beyond_32_bits(subject, [subject.case(values) for values in kernel.suite])
+    assert (case.batch - 2) * case.n**2 < 2**31 <= (case.batch - 1) * case.n**2
