@@ -17,7 +17,8 @@ from klab.journal.summary import Measurement, Summary, in_utc, summarise
 from klab.records import Record
 from klab.workspace import Workspace
 
-_CACHE_VERSION = f"{klab.__version__}/2"
+# The number must rise whenever a summary's fields or words change.
+_CACHE_VERSION = f"{klab.__version__}/3"
 _CACHED_FROM_FILES = 50
 # After an edit is undone, the figures from before it are true again.
 _SOURCE_VERSIONS_KEPT = 3

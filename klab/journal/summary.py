@@ -135,12 +135,16 @@ def summarise(record: Record, stem: str) -> tuple[Summary, list[Measurement]]:
         ratio=record.ratio,
         interval=record.interval,
         failed=list(dict.fromkeys(result.variant for result in record.results if result.check.status.failed)),
-        diagnosis=" ".join(f"{r.variant}, {r.label}: {text}" for r, text in profiled[:_CASES_NAMED] if text),
+        diagnosis=" ".join(_diagnosis(result, text) for result, text in profiled[:_CASES_NAMED] if text),
         arenas=arenas,
         scores=scores,
     )
     summary.outcome = _outcome(record, summary) + " (interrupted)" * record.partial
     return summary, measurements
+
+
+def _diagnosis(result: Result, text: str) -> str:
+    return text if result.variant in text and result.label in text else f"{result.variant}, {result.label}: {text}"
 
 
 def _count_cases(record: Record, count: int) -> str:

@@ -51,6 +51,8 @@ def test_the_page_is_self_contained_and_honest_about_what_it_lacks(reported):
     assert (gpu.count("<svg"), cpu.count("<svg")) == (5, 0)
     assert "<strong>128 µs</strong>" in gpu
     assert "the best went from 256 µs to 128 µs in 2 experiments" in gpu
+    ranks = re.findall(r'<tr><td class="plain number">(\d)</td><td[^>]*>(.*?)</td><td[^>]*>(.*?)</td>', gpu)
+    assert ranks == [("1", html.escape(NAME), "128 µs"), ("2", "torch", "512 µs")]
     assert "on_cpu" not in gpu
     assert "A roofline needs klab bench on a GPU" in cpu
     assert not re.search(r"<script|<img|<link|@import|href=\"(?!#)|url\((?!#)", page)

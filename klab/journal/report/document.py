@@ -16,7 +16,9 @@ from klab.journal.ledger import Ledger
 from klab.journal.report import canvas
 from klab.journal.report.plots import PLOTS, Subject
 from klab.journal.standings import Entry, Row, Standings, standings
+from klab.leaderboard import leaderboard
 from klab.views import units
+from klab.views.bench import leaderboard_table
 from klab.views.blocks import Block, Line, Table, Tone, cell, printable
 from klab.workspace import Workspace
 
@@ -34,7 +36,8 @@ class Section:
 
     title: str
     figures: list[tuple[str, str]]  # a headline number, and what it is
-    leaderboard: Table
+    leaderboard: tuple[Table, str] | None  # with the experiment that it comes from
+    times: Table
     plots: list[Plot]
 
 
@@ -51,7 +54,8 @@ def html(ledgers: list[Ledger], workspace: Workspace, machine: str, precision: s
     for ledger in ledgers:
         subjects = _subjects(ledger, workspace, machine, precision)
         state = handoff(ledger, [subject.standings for subject in subjects], freshness)
-        chapters.append(Chapter(ledger, [_section(subject) for subject in subjects], state, store.own_notes(ledger)))
+        sections = [_section(subject, freshness) for subject in subjects]
+        chapters.append(Chapter(ledger, sections, state, store.own_notes(ledger)))
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -95,9 +99,21 @@ def _plot(name: str, subject: Subject, heading: str = "") -> Plot:
     return Plot(title, captions[0], Markup(picture))  # matplotlib has escaped the text in it
 
 
-def _section(subject: Subject) -> Section:
-    table = subject.standings
-    return Section(str(table.arena), _figures(table), _leaderboard(subject), [_plot(name, subject) for name in PLOTS])
+def _section(subject: Subject, freshness: Freshness) -> Section:
+    table, plots = subject.standings, [_plot(name, subject) for name in PLOTS]
+    return Section(str(table.arena), _figures(table), _leaderboard(subject, freshness), _times(subject), plots)
+
+
+def _leaderboard(subject: Subject, freshness: Freshness) -> tuple[Table, str] | None:
+    """Ranks need variants that met in one run, so it is that of the latest bench with the most cases."""
+    benches = [e for e in subject.ledger.experiments if e.command == "bench" and e.arenas == [subject.standings.arena]]
+    if not benches:
+        return None
+    bench = max(benches, key=lambda e: max((score.count for score in e.scores), default=0))
+    stale = [variant for variant in bench.variants if freshness.changed(bench, variant)]
+    source = f"From {bench.id}, the bench of {bench.when[:10]} on {bench.cases}."
+    table = leaderboard_table(leaderboard(subject.ledger.record(bench)))
+    return table, source + f" Stale: {', '.join(stale)}." * bool(stale)
 
 
 def _figures(table: Standings) -> list[tuple[str, str]]:
@@ -115,7 +131,7 @@ def _figures(table: Standings) -> list[tuple[str, str]]:
     return figures
 
 
-def _leaderboard(subject: Subject) -> Table:
+def _times(subject: Subject) -> Table:
     variants, scored = subject.variants, subject.standings.scored
     table = Table(["case", *(f">{variant}" for variant in variants), ">floor"])
     for row in subject.standings.rows:
