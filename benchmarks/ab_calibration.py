@@ -10,18 +10,37 @@ import time
 from collections import Counter
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from klab.catalog.cases import Selection
 from klab.catalog.kernels import find_kernel
+from klab.catalog.variants import VariantRef
 from klab.errors import KlabError
 from klab.records import Record, Verdict
 from klab.runner.ab import Rules, ab
+from klab.runner.client import Worker
+from klab.runner.crew import together
 from klab.runner.lab import Lab, Settings
 from klab.views import units
 from klab.workspace import Workspace
 
 SAME, SLOWER = "chain:percent=100", "chain:percent=101"
 WINS = (Verdict.A_FASTER, Verdict.B_FASTER)
+RUNS_A_BATCH = 4
+
+
+class StockedLab(Lab):
+    """Starts the workers of several runs side by side, since starting takes longer than sampling. None is reused."""
+
+    def restock(self) -> None:
+        refs = self.variants(RUNS_A_BATCH // 2 * (6 * [SAME] + 2 * [SLOWER]))
+        self._stock = [Lab.worker(self, ref) for ref in refs]
+        together(self._stock, "call_once", case=self.kernel.suite[0], seed=0)
+
+    def worker(self, variant: VariantRef, **options: Any) -> Worker:
+        worker = next(worker for worker in self._stock if worker.label == variant.label)
+        self._stock.remove(worker)
+        return worker
 
 
 class Silent:
@@ -35,10 +54,13 @@ def run_both_kinds(arguments: argparse.Namespace) -> dict[str, list[Record]]:
     selection = Selection.parse(find_kernel("calibration", workspace), {})
     records: dict[str, list[Record]] = {SAME: [], SLOWER: []}
     deadline = time.monotonic() + arguments.seconds
-    with Lab("ab", workspace, selection, Settings(), Silent()) as lab:  # one nursery, so torch is imported once
+    lab = StockedLab("ab", workspace, selection, Settings(arguments.device), Silent())
+    with lab:  # one nursery, so torch is imported once
         for seed in range(2 * arguments.runs):
             if time.monotonic() > deadline:
                 break
+            if seed % RUNS_A_BATCH == 0:
+                lab.restock()
             other = (SAME, SLOWER)[seed % 2]
             lab.settings = Settings(arguments.device, seed)
             lab.record = Record("ab", lab.kernel.name, [], [], lab.record.started, seed)
@@ -66,7 +88,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=20, help="of each kind")
     parser.add_argument("--seconds", type=float, default=120, help="start no run after this long")
-    parser.add_argument("--budget", type=float, default=4.8, help="seconds of sampling a run")
+    parser.add_argument("--budget", type=float, default=4.5, help="seconds of sampling a run")
     parser.add_argument("--device")
     started = time.monotonic()
     try:
@@ -84,7 +106,8 @@ def main() -> int:
     print(f"A/A: {false_wins} of {len(same)} claimed a win (target: at most 1 of 20)\n{describe(same)}")
     print(f"1% slower: found in {found} of {len(slower)} (target: at least 18 of 20)\n{describe(slower)}")
     for notice in dict.fromkeys(notice for record in (*same, *slower) for notice in record.notices):
-        print(notice)
+        if "using this GPU" not in notice:  # the idle workers of later runs
+            print(notice)
     return int(20 * false_wins > len(same) or 20 * found < 18 * len(slower))
 
 

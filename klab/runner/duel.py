@@ -21,6 +21,7 @@ A, B, TWIN_A, TWIN_B = SEATS = range(4)
 _FEWEST_ROUNDS = 4  # two pairs each: the fewest that bound a median
 _MOST_ROUNDS_A_LOOK = 150
 _SHORTEST_STINT_S = 0.3
+_LONGEST_FIRST_STINT_S = 1.5
 _STINT_GROWTH = 1.25
 _PRECISION = 0.2  # a win is measured to within this share of its size
 
@@ -55,7 +56,7 @@ class Duel:
 
     def run(self, crew: Crew, budget_s: float) -> None:
         deadline = self._now() + budget_s
-        stint_s = max(_SHORTEST_STINT_S, crew.setup_s / 2)
+        stint_s = min(max(_SHORTEST_STINT_S, crew.setup_s / 2), _LONGEST_FIRST_STINT_S)
         while True:
             started = self._now()
             if not self._sample(crew, min(deadline, started + stint_s)):

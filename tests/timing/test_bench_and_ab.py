@@ -56,8 +56,9 @@ def workspace(shared_lab):
 def benched(workspace):
     workspace.write("=sum.py", VARIANTS["unused"])
     variants = ["good", "slow", "tires", "spoils", "=sum.py"]
-    options = ["--n", 64, "--device", "cpu", "--no-log", "--json", "--csv", "times.csv"]
-    return workspace.run("bench", "double", *variants, *options, status=1)
+    options = ["--n", 64, "--device", "cpu", "--no-log", "--json", "--csv", "times.csv", "--compile"]
+    eager = {"TORCH_COMPILE_DISABLE": "1"}  # inductor needs half a minute on a CPU
+    return workspace.run("bench", "double", *variants, *options, env=eager, status=1)
 
 
 @pytest.mark.parametrize(("variant", "cause"), [("tires", "fails"), ("spoils", "changed its input")])
@@ -82,7 +83,8 @@ def test_line_endings_and_a_byte_order_mark_do_not_change_a_hash(tmp_path):
 def test_the_csv_has_a_row_a_result_and_no_formula(workspace, benched):
     with (workspace.root / "times.csv").open(encoding="utf-8", newline="") as file:
         rows = {row["variant"]: row for row in csv.DictReader(file)}
-    assert list(rows) == ["good", "slow", "tires", "spoils", "'=sum.py", "torch"]
+    assert list(rows) == ["good", "slow", "tires", "spoils", "'=sum.py", "torch", "torch.compile"]
+    assert rows["torch.compile"]["status"] == "pass"
     assert float(rows["slow"]["seconds"]) >= 0.02
     assert (rows["tires"]["status"], rows["tires"]["seconds"], rows["tires"]["case.n"]) == ("wrong", "", "64")
 

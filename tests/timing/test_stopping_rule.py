@@ -1,4 +1,4 @@
-"""Scripted clocks drive the real stopping rule. `python tests/timing/test_stopping_rule.py` prints its error rates."""
+"""Scripted clocks drive the real stopping rule. Run as a module, this prints its error rates."""
 
 import math
 import random
