@@ -9,7 +9,7 @@ launch's latency from both, so a third clock times one call *alone*, from an idl
 import gc
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -38,10 +38,21 @@ def calls_per_sample(input_bytes: int, device: torch.device) -> int:
 
 
 class Stopwatch:
-    """With a warm cache, all `inputs` are the same one and only the last output is kept, so both stay in L2."""
+    """With a warm cache, all `inputs` are the same one and only the last output is kept, so both stay in L2.
 
-    def __init__(self, run: Callable[..., Any], inputs: list[Inputs], device: torch.device, cache: str) -> None:
-        self.inputs = inputs
+    `spare` copies the inputs that a call may overwrite. Calls get those copies, restored outside the timed span.
+    """
+
+    def __init__(
+        self,
+        run: Callable[..., Any],
+        inputs: list[Inputs],
+        device: torch.device,
+        cache: str,
+        spare: Callable[[Inputs], Inputs] = tuple,
+    ) -> None:
+        self.inputs, self._spare = inputs, spare
+        self._arguments = [spare(one) for one in inputs]
         self.input_fingerprints: list[str] = []  # from before the first call
         self._run, self._device, self._cold = run, device, cache == "cold"
         self._outputs: list[Any] = []
@@ -58,11 +69,13 @@ class Stopwatch:
     def for_case(cls, subject: Subject, case: Any, seed: int, cache: str, calls: int | None = None) -> "Stopwatch":
         run, first, device = subject.bind(case), subject.inputs(case, seed), subject.device
         fingerprints = [fingerprint(first)]
-        calls = calls or _fitting_calls(run, first, device)
+        if subject.overwrites and cache == "warm":
+            calls = 1  # each call needs a copy of its own, and those would push one another out of L2
+        calls = calls or _fitting_calls(run, first, subject)
         others = [subject.inputs(case, seed + index) if cache == "cold" else first for index in range(1, calls)]
         fingerprints += map(fingerprint, others)
         subject.release()  # what making the inputs took, another worker may need
-        stopwatch = cls(run, [first, *others], device, cache)
+        stopwatch = cls(run, [first, *others], device, cache, subject.spare)
         stopwatch.input_fingerprints = fingerprints
         return stopwatch
 
@@ -71,7 +84,7 @@ class Stopwatch:
         return len(self.inputs)
 
     def limit_calls(self, calls: int) -> None:
-        self.inputs, self._outputs = self.inputs[:calls], []
+        self.inputs, self._arguments = self.inputs[:calls], self._arguments[:calls]
         self._last = self._time("call")
 
     def prepare_device_clock(self, replay: bool = True) -> str | None:
@@ -83,8 +96,10 @@ class Stopwatch:
         if not replay or self._last["seconds"] > _LONGEST_REPLAYED_CALL_S:
             return "queued"
         stream, graph = _capture_stream(self._device), torch.cuda.CUDAGraph()
+        call = self._one_call()
+        synchronize(self._device)
         with torch.cuda.stream(stream):
-            self._run(*self.inputs[0])  # libraries set up a workspace for each stream
+            call()  # libraries set up a workspace for each stream
         synchronize(self._device)
         with torch.cuda.graph(graph, stream=stream):
             outputs = self._call_all()
@@ -95,8 +110,9 @@ class Stopwatch:
         """Seconds a call by `clock`, the seconds that the host spent on it, and now and then the card's state."""
         if clock != "alone":
             return self._time(clock, read_sensors=True)
+        call = self._one_call()
         self._prepare_cache()
-        return {"seconds": _wall_seconds(lambda: self._run(*self.inputs[0]), self._device)}
+        return {"seconds": _wall_seconds(call, self._device)}
 
     def timed_calls(self) -> list[Call]:
         """The inputs and outputs of the last sample by call time, or by queueing."""
@@ -106,8 +122,8 @@ class Stopwatch:
         """Poisons the graph's outputs and replays it, so that work which the graph omits cannot pass."""
         if self._graph is None:
             return []
-        synchronize(self._device)
-        _poison(self._graph_outputs, spare=self.inputs)
+        self._restore()
+        _poison(self._graph_outputs, spare=self._arguments)
         self._graph.replay()
         synchronize(self._device)
         return list(zip(self.inputs, self._graph_outputs, strict=False))
@@ -116,6 +132,7 @@ class Stopwatch:
         graph = self._graph if clock == "device" else None
         if graph is None:
             self._outputs = []
+        self._restore()
         if self._device.type == "cpu":
             seconds = self._host_seconds() / self.calls
             return {"seconds": seconds, "host_s": seconds}
@@ -136,11 +153,21 @@ class Stopwatch:
         seconds = max(start.elapsed_time(end) / 1e3, _TICK_S)
         return {"seconds": seconds / self.calls, "host_s": host_s / self.calls, **reading}
 
+    def _one_call(self) -> Callable[[], Any]:
+        return partial(self._run, *self._spare(self.inputs[0]))
+
+    def _restore(self) -> None:
+        with torch.no_grad():
+            for used, original in zip(tensors_in(self._arguments), tensors_in(self.inputs), strict=True):
+                if used is not original:
+                    used.copy_(original)
+        synchronize(self._device)
+
     def _prepare_cache(self) -> None:
         if self._cold:
             flush_buffer(self._device).zero_()
         else:
-            self._run(*self.inputs[0])  # another worker has had the card since the last sample
+            self._one_call()()  # another worker has had the card since the last sample
 
     def _host_seconds(self) -> float:
         gc.disable()
@@ -154,26 +181,27 @@ class Stopwatch:
     def _call_all(self) -> list[Any]:
         run = self._run
         if self._cold:
-            return [run(*arguments) for arguments in self.inputs]
-        for arguments in self.inputs[1:]:
+            return [run(*arguments) for arguments in self._arguments]
+        for arguments in self._arguments[1:]:
             run(*arguments)
-        return [run(*self.inputs[0])]
+        return [run(*self._arguments[0])]
 
     def _peak_of_one_call(self) -> int | None:
+        call = self._one_call()
         if self._device.type != "cuda":
-            self._run(*self.inputs[0])
+            call()
             return None
         torch.cuda.reset_peak_memory_stats(self._device)
         before = torch.cuda.memory_allocated(self._device)
-        self._run(*self.inputs[0])
+        call()
         return torch.cuda.max_memory_allocated(self._device) - before
 
     def _waits_for_gpu(self) -> bool:
         """A call that synchronises can be neither captured nor queued."""
-        woke = torch.cuda.Event()
+        woke, call = torch.cuda.Event(), self._one_call()
         _keep_gpu_busy(0.005 + 4 * self._last["host_s"])
         woke.record()
-        self._run(*self.inputs[0])
+        call()
         waited = woke.query()
         synchronize(self._device)
         return bool(waited)
@@ -189,11 +217,12 @@ def _capture_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def _fitting_calls(run: Callable[..., Any], inputs: Inputs, device: torch.device) -> int:
+def _fitting_calls(run: Callable[..., Any], inputs: Inputs, subject: Subject) -> int:
+    device = subject.device
     if (most := calls_per_sample(total_bytes(inputs), device)) == 1:
         return 1
-    room = _MOST_OUTPUT_BYTES // max(total_bytes(run(*inputs)), 1)
-    seconds = min(_wall_seconds(lambda: run(*inputs), device) for _ in range(2))
+    room = _MOST_OUTPUT_BYTES // max(total_bytes(run(*subject.spare(inputs))), 1)
+    seconds = min(_wall_seconds(partial(run, *subject.spare(inputs)), device) for _ in range(2))
     return max(1, min(most, room, int(_LONGEST_SAMPLE_S[device.type] / seconds)))  # a slow call needs no company
 
 

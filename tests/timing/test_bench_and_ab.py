@@ -139,6 +139,14 @@ def test_a_file_edited_during_the_run_is_not_loaded_by_fresh_workers(lab):
     assert [result["check"]["status"] for result in record["results"]] == ["pass", "pass"]
 
 
+def test_an_in_place_kernel_is_never_timed_on_its_own_output(lab, device):
+    lab.kernel(spec=DOUBLE_SPEC + "    OVERWRITES = (0,)\n", in_place="def run(x):\n    return x.mul_(2)\n")
+    record = lab.run("bench", "double", "in_place", "--n", 64, "--device", device, "--no-log", "--json").json
+    result = record["results"][0]
+    assert result["check"]["status"] == "pass"
+    assert len(result["timing"]["call_s"]) >= 3
+
+
 @pytest.mark.gpu
 def test_every_way_of_taking_device_time(workspace):
     workspace.kernel(

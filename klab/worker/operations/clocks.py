@@ -64,7 +64,8 @@ class Clocks(Base):
         if replayed := self._stopwatch.replayed_calls():
             # A replay that equals the plain call is as right as it, which `finish_timing` judges.
             pairs = zip(replayed, self._stopwatch.timed_calls(), strict=True)
-            differing = [call for call, plain in pairs if fingerprint(call[1]) != fingerprint(plain[1])]
+            in_place = self._subject.overwrites  # then the two may be the same memory
+            differing = [call for call, plain in pairs if in_place or fingerprint(call[1]) != fingerprint(plain[1])]
             if self._judge_timed(case, differing).status.failed:
                 raise KlabError("the replay omits some of its work; does it launch on torch's current stream?")
         return method
