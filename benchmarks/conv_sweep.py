@@ -10,7 +10,9 @@ import argparse
 import importlib
 import itertools
 import os
+import pickle
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -28,6 +30,14 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from klab import cuda
 
+ROOT = Path(__file__).resolve().parent.parent
+BUILDER = """
+import contextlib, pickle, sys
+from klab import cuda
+for build in pickle.load(sys.stdin.buffer):
+    with contextlib.suppress(cuda.CompileError):
+        cuda.build(*build)
+"""
 ROTATED_BYTES = 256 << 20
 REPLAYS = 7
 GPU = torch.cuda.is_available()
@@ -51,8 +61,8 @@ def sweep(variant: str, **space: list[Any]) -> list[str]:
 
 def causal_conv1d_rows() -> Iterator[tuple[Any, list[str]]]:
     spec = module("causal_conv1d", "spec")
-    first = sweep("one_pass", vectors=[1, 4]) + sweep("one_pass", threads=[256], vectors=[1, 2])
-    last, rounds = sweep("one_pass", steps=[4, 16]), sweep("one_pass", rounds=[2, 4, 16])
+    first = sweep("one_pass", threads=[128, 512]) + sweep("one_pass", vectors=[2])
+    last, rounds = sweep("one_pass", steps=[4, 8, 16]), sweep("one_pass", rounds=[4, 16])
     for dtype in ("float32", "bfloat16"):
         case = partial(spec.Case, dtype=dtype)
         usual = partial(case, 4, 2560, 2048)
@@ -67,7 +77,7 @@ def causal_conv1d_rows() -> Iterator[tuple[Any, list[str]]]:
             yield case(*shape, backward=True), rounds
         for activation in ("none", "silu"):
             yield case(4, 2560, 4096, activation=activation, backward=True), rounds
-            yield usual(layout="channel-last", activation=activation, backward=True), [*rounds[:2], last[0]]
+            yield usual(layout="channel-last", activation=activation, backward=True), last[::2]
 
 
 def cross_scan_conv_rows() -> Iterator[tuple[Any, list[str]]]:
@@ -83,7 +93,36 @@ def cross_scan_conv_rows() -> Iterator[tuple[Any, list[str]]]:
         yield case, small if case.width < 64 else large
 
 
-ROWS = {"causal_conv1d": causal_conv1d_rows, "cross_scan_conv": cross_scan_conv_rows}
+def conv_transpose2d_rows() -> Iterator[tuple[Any, list[str]]]:
+    spec = module("conv_transpose2d", "spec")
+    up = partial(spec.Case, k=(4, 4), stride=(2, 2), padding=(1, 1))
+    unet = partial(spec.Case, k=(2, 2), stride=(2, 2), bias=True)
+    realistic = [
+        spec.Case(64, 100, 512, 1, 1, k=(4, 4)),
+        *(up(64, 512 >> i, 256 >> i, 4 << i, 4 << i) for i in range(3)),
+        up(64, 64, 3, 32, 32),
+        *(unet(8, 1024 >> i, 512 >> i, 4 << i, 32 << i) for i in range(4)),
+        *(up(n, c, 256 >> i, 16 << i, 16 << i) for n in (1, 16) for i, c in enumerate((2048, 256, 128))),
+        up(8, 64, 64, 64, 64, groups=64),
+        spec.Case(8, 256, 256, 16, 16, (8, 8), (4, 4), (2, 2), groups=256),
+        spec.Case(16, 32, 64, 128, 256, (3, 5), (2, 3), (1, 2), dilation=(2, 1), groups=4),
+        spec.Case(16, 32, 64, 64, 128, (3, 3), (5, 5), (1, 1), dilation=(2, 2)),
+        spec.Case(32, 128, 64, 32, 32, (3, 3), (2, 2), (1, 1), (1, 1), bias=True),
+    ]
+    narrow = [replace(case, dtype="bfloat16") for case in (spec.SUITE[0], *spec.SUITE[2:], realistic[2])]
+    tiles, patches = sweep("implicit_gemm", warps=[4, 8], pixels=[32, 64]), sweep("stencil", outputs=[8, 16, 64])
+    for case in (*spec.SUITE, *realistic, *narrow):
+        if case.groups == case.in_channels:
+            yield case, [*patches, "stencil:threads=256"]
+        else:
+            yield case, tiles + (patches[:2] if case.out_channels < 16 else [])
+
+
+ROWS = {
+    "causal_conv1d": causal_conv1d_rows,
+    "cross_scan_conv": cross_scan_conv_rows,
+    "conv_transpose2d": conv_transpose2d_rows,
+}
 
 
 def bind(row: Row, candidate: str) -> Callable[..., Any]:
@@ -107,10 +146,16 @@ def compile_all(rows: list[Row]) -> None:
             for candidate in ("auto", *row.candidates):
                 with suppress(Exception):  # it fails again, and is reported, when its turn comes
                     bind(row, candidate)(*inputs)
-    builds = {(launch.source, launch.name, repr(launch.defines)): launch for launch in launches}
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for launch in builds.values():
-            pool.submit(cuda.build, launch.source, launch.name, launch.defines, cuda.card().arch)
+    arch = cuda.card().arch
+    builds = list({repr(b): b for b in ((x.source, x.name, x.defines, arch) for x in launches)}.values())
+    # Processes, since NVRTC gains little from threads; and bare ones, which need not import torch.
+    count = min(16, len(os.sched_getaffinity(0)))
+
+    def build_share(index: int) -> None:
+        subprocess.run([sys.executable, "-c", BUILDER], input=pickle.dumps(builds[index::count]), cwd=ROOT)
+
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(build_share, range(count)))
 
 
 @cache
@@ -136,8 +181,8 @@ def device_us(run: Callable[..., Any], input_sets: list[tuple[Any, ...]]) -> flo
     return statistics.median(1e3 * start.elapsed_time(end) for start, end in events) / len(outputs)
 
 
-def host_us(run: Callable[..., Any], inputs: tuple[Any, ...], calls: int = 10) -> float:
-    times = []
+def host_us(run: Callable[..., Any], inputs: tuple[Any, ...], calls: int = 50) -> float:
+    times: list[float] = []
     for _ in range(calls):
         started = time.perf_counter()
         run(*inputs)
@@ -156,6 +201,11 @@ def copies(nbytes: int) -> int:
     return max(1, min(50, ROTATED_BYTES // nbytes)) if GPU else 1
 
 
+def floor_us(moved: int) -> float:
+    input_sets = [(torch.randn(moved // 8, device="cuda"),) for _ in range(copies(moved // 2))]
+    return min(device_us(torch.neg, input_sets) for _ in range(3))  # freshly mapped memory is slow for a while
+
+
 def measure(row: Row) -> str:
     """One line: times over the floor, with WRONG or the error in place of a candidate that fails."""
     spec, device = module(row.kernel, "spec"), "cuda" if GPU else "cpu"
@@ -164,9 +214,8 @@ def measure(row: Row) -> str:
     input_sets = [inputs, *(make_inputs(row, device) for _ in range(count - 1))]
     cells, floor, passed = [], 0.0, None
     if GPU:
-        half = spec.cost(row.case)["bytes"] // 2
-        floor = device_us(torch.neg, [(torch.randn(half // 4, device=device),) for _ in range(copies(half))])
-        cells.append(f"floor {floor:.1f} torch {device_us(spec.reference, input_sets[:4]):.0f}")
+        floor = floor_us(spec.cost(row.case)["bytes"])
+        cells.append(f"floor {floor:.1f} torch {device_us(spec.reference, input_sets):.0f}")
     for candidate in ("auto", *row.candidates):
         label = candidate.rpartition(":")[2]
         try:
@@ -181,7 +230,8 @@ def measure(row: Row) -> str:
                 cells.append(f"{label} ok")
             elif candidate == "auto":
                 time_us = device_us(run, input_sets)
-                cells.append(f"auto {time_us:.1f} = {time_us / floor:.3f} host {host_us(run, inputs):.1f}")
+                route = module(row.kernel, "auto").route(row.case)
+                cells.append(f"{route} {time_us:.1f} = {time_us / floor:.3f} host {host_us(run, inputs):.1f}")
             else:
                 cells.append(f"{label} {device_us(run, input_sets) / floor:.3f}")
         except Exception as error:

@@ -20,6 +20,10 @@ template <class T, int N> struct Pack {
   static constexpr int WORDS = (N * sizeof(T) + 3) / 4;
   unsigned words[WORDS];
 
+  __device__ __forceinline__ unsigned bits(int i) const {
+    return sizeof(T) == 4 || N == 1 ? words[i] : words[i / 2] >> (i % 2 * 16) & 0xffffu;
+  }
+
   __device__ __forceinline__ auto operator[](int i) const {
     if constexpr (is_same<T, int>) {
       return int(words[i]);

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from math import gcd, prod
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from klab import cuda
 
 PLANS_KEPT = 4096
 VECTOR_BYTES = 16
@@ -13,6 +16,16 @@ _INT_LIMIT = 2**31 - 2**24  # leaves room for the threads that overshoot the end
 
 # A tensor's shape, strides, dtype and address within 16 bytes.
 Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype, int]
+
+
+class Launch(NamedTuple):
+    """All of a launch but its tensors, which precede `sizes` among the arguments."""
+
+    kernel: cuda.Kernel
+    grid: int
+    block: int | tuple[int, int]
+    sizes: tuple[int, ...]
+    shared: int = 0
 
 
 def c_type(dtype: torch.dtype) -> str:

@@ -4,10 +4,9 @@ from functools import lru_cache
 from math import gcd, prod
 from typing import NamedTuple
 
-from klab import cuda
-
 from .._conv.launching import (
     PLANS_KEPT,
+    Launch,
     Layout,
     View,
     ceil_div,
@@ -25,13 +24,6 @@ _SLABS_A_THREAD = 8
 _ENOUGH_BLOCKS = 1024  # to fill a large GPU
 
 
-class Launch(NamedTuple):
-    kernel: cuda.Kernel
-    grid: int
-    block: int | tuple[int, int]
-    sizes: tuple[int, ...]
-
-
 class Plan(NamedTuple):
     launch: Launch
     output_strides: tuple[int, ...] | None  # None if they are those of x
@@ -42,9 +34,12 @@ class Plan(NamedTuple):
 
 @lru_cache(PLANS_KEPT)
 def forward_plan(key: Key, final_states: bool, threads: int, vectors: int, steps: int) -> Plan:
+    p = Problem.of(key, final_states)
+    threads = threads or (128 if p.channel_last else 256)
+    # Short runs leave registers for more warps, but a long halo or sequence ids need more steps to pay for them.
+    steps = steps or (16 if p.width > 4 else 8 if p.packed else 4)
     require_whole_warps(threads)
     require_positive(vectors=vectors, steps=steps)
-    p = Problem.of(key, final_states)
     x, (batch, dim, length) = p.x, p.x.shape
     if p.width > WIDEST_UNROLLED:
         kernel = p.kernel("any_width", "any_width", [x], THREADS=threads, CHANNEL_LAST=p.channel_last)
@@ -63,6 +58,7 @@ def forward_plan(key: Key, final_states: bool, threads: int, vectors: int, steps
 
 @lru_cache(PLANS_KEPT)
 def backward_plan(key: Key, grad_y: Layout, grad_final: tuple[int, ...] | None, steps: int, rounds: int) -> Plan:
+    steps = steps or 8
     require_positive(steps=steps, rounds=rounds)
     p = Problem.of(key, grad_final is not None)
     require_shape("grad_y", grad_y[0], p.x.shape)

@@ -21,6 +21,16 @@ template <class T, bool Ahead> struct Steps {
   }
 
   __device__ __forceinline__ void fetch(const T* row, Index t, Index length, Index stride = 1) {
+    constexpr int REACH = PIECES * PIECE;
+    if (!WHOLE && stride == 1 && t >= REACH && t + VECTOR + Ahead * REACH <= length && is_aligned<VECTOR>(row + t)) {
+      own = load<VECTOR>(row + t);
+#pragma unroll
+      for (int i = 0; i < PIECES; ++i) {
+        before[i] = load<PIECE>(row + t - REACH + i * PIECE);
+        if (Ahead) after[i] = load<PIECE>(row + t + VECTOR + i * PIECE);
+      }
+      return;
+    }
     own = fetch<VECTOR>(row, t, length, stride);
 #pragma unroll
     for (int i = 0; i < PIECES; ++i) {

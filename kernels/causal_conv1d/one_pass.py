@@ -7,7 +7,7 @@ from .._conv.launching import layout_of
 from ._plans import Plan, backward_plan, forward_plan
 from ._problem import prepare
 
-SPACE = {"threads": [128, 256], "vectors": [1, 2, 4], "steps": [4, 8, 16], "rounds": [4, 8, 16]}
+SPACE = {"threads": [128, 256, 512], "vectors": [1, 2, 4], "steps": [4, 8, 16], "rounds": [4, 8, 16]}
 
 
 def run(
@@ -21,12 +21,12 @@ def run(
     grad_y: Tensor | None = None,
     grad_final_states: Tensor | None = None,
     *,
-    threads: int = 128,
-    vectors: int = 2,
-    steps: int = 8,
+    threads: int = 0,
+    vectors: int = 1,
+    steps: int = 0,
     rounds: int = 8,
 ) -> Tensor | tuple[Tensor, ...]:
-    """A thread takes `vectors` × 16 bytes of a channel-first x, or `steps` steps of a channel-last one."""
+    """A thread takes `vectors` × 16 bytes of a channel-first x, or `steps` steps of a channel-last one; 0 chooses."""
     if grad_y is not None:
         gradients = backward(
             x, weight, bias, activation, initial_states, seq_idx, grad_y, grad_final_states, steps=steps, rounds=rounds
@@ -34,7 +34,7 @@ def run(
         return tuple(gradient for gradient in gradients if gradient is not None)
     operands, key = prepare(x, weight, bias, activation, initial_states, seq_idx)
     plan = forward_plan(key, return_final_states, threads, vectors, steps)
-    kernel, grid, block, sizes = plan.launch
+    kernel, grid, block, sizes, _ = plan.launch
     y = _empty_output(x, plan)
     final_states = x.new_empty(plan.state_shape) if return_final_states else None
     kernel(grid, block, *operands, y, final_states, *sizes)
@@ -55,7 +55,7 @@ def backward(
     grad_y: Tensor,
     grad_final_states: Tensor | None = None,
     *,
-    steps: int = 8,
+    steps: int = 0,
     rounds: int = 8,
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
     """The gradients of x, weight, bias and initial_states. A thread takes up to `rounds` pieces of a channel."""
@@ -69,11 +69,11 @@ def backward(
     grad_bias, grad_initial = (None if tensor is None else torch.empty_like(tensor) for tensor in operands[2:4])
     if x.numel():
         partial = x.new_empty(plan.partial_floats, dtype=torch.float32) if plan.sum_slabs else None
-        kernel, grid, block, sizes = plan.launch
+        kernel, grid, block, sizes, _ = plan.launch
         outputs = (grad_x, grad_initial, grad_weight, grad_bias, partial)
         kernel(grid, block, *operands, grad_y, grad_final_states, *outputs, *sizes)
         if plan.sum_slabs:
-            kernel, grid, block, sizes = plan.sum_slabs
+            kernel, grid, block, sizes, _ = plan.sum_slabs
             kernel(grid, block, partial, grad_weight, grad_bias, *sizes)
     else:
         for source, gradient in ((None, grad_weight), (None, grad_bias), (grad_final_states, grad_initial)):

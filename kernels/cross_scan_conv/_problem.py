@@ -1,37 +1,29 @@
 """Checks a call's operands, and launches a kernel of this folder on them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from klab import cuda
 
-from .._conv.launching import View, c_type, index_type, layout_of, packed_filter, require_shape
+from .._conv.launching import Launch, View, c_type, index_type, layout_of, packed_filter, require_shape
 
 # All that a plan depends on: x's layout, weight's shape and dtype, and bias's shape.
 Key = tuple[Any, ...]
 
 
-class Plan(NamedTuple):
-    kernel: cuda.Kernel
-    grid: int
-    block: int
-    sizes: tuple[int, ...]
-    shared: int = 0
-
-    def launch(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        y = torch.empty_like(x, memory_format=torch.contiguous_format)
-        self.kernel(self.grid, self.block, x, weight, bias, y, *self.sizes, shared=self.shared)
-        return y
-
-
-def prepare(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None, Key]:
+def execute(make_plan: Callable[..., Launch], x: Tensor, weight: Tensor, bias: Tensor | None, *knobs: Any) -> Tensor:
     weight, bias = packed_filter(weight, bias)
-    return weight, bias, (layout_of(x), weight.shape, weight.dtype, None if bias is None else bias.shape)
+    key = (layout_of(x), weight.shape, weight.dtype, None if bias is None else bias.shape)
+    kernel, grid, block, sizes, shared = make_plan(key, *knobs)
+    y = torch.empty_like(x, memory_format=torch.contiguous_format)
+    kernel(grid, block, x, weight, bias, y, *sizes, shared=shared)
+    return y
 
 
 @dataclass(frozen=True)

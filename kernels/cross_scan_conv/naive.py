@@ -5,18 +5,17 @@ from math import prod
 
 from torch import Tensor
 
-from .._conv.launching import PLANS_KEPT, ceil_div
-from ._problem import Key, Plan, Problem, prepare
+from .._conv.launching import PLANS_KEPT, Launch, ceil_div
+from ._problem import Key, Problem, execute
 
 _THREADS = 256
 
 
 def run(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    weight, bias, key = prepare(x, weight, bias)
-    return plan(key).launch(x, weight, bias)
+    return execute(plan, x, weight, bias)
 
 
 @lru_cache(PLANS_KEPT)
-def plan(key: Key) -> Plan:
+def plan(key: Key) -> Launch:
     p = Problem.of(key)
-    return Plan(p.kernel("naive"), ceil_div(prod(p.x.shape), _THREADS), _THREADS, (*p.sizes, *p.x.strides))
+    return Launch(p.kernel("naive"), ceil_div(prod(p.x.shape), _THREADS), _THREADS, (*p.sizes, *p.x.strides))

@@ -6,9 +6,9 @@ from typing import Literal
 
 from torch import Tensor
 
-from .._conv.launching import PLANS_KEPT, VECTOR_BYTES, ceil_div, require_whole_warps
+from .._conv.launching import PLANS_KEPT, VECTOR_BYTES, Launch, ceil_div, require_whole_warps
 from . import naive
-from ._problem import Key, Plan, Problem, prepare
+from ._problem import Key, Problem, execute
 
 SPACE = {"rows": [2, 4, 7, 8], "threads": [128, 256], "source": ["cached", "staged"]}
 
@@ -27,12 +27,11 @@ def run(
     source: Literal["best", "cached", "staged"] = "best",
 ) -> Tensor:
     """A thread takes `rows` rows (0: chosen by the height). Only planes that fit a block can be staged."""
-    weight, bias, key = prepare(x, weight, bias)
-    return _plan(key, rows, threads, source).launch(x, weight, bias)
+    return execute(_plan, x, weight, bias, rows, threads, source)
 
 
 @lru_cache(PLANS_KEPT)
-def _plan(key: Key, rows: int, threads: int, source: str) -> Plan:
+def _plan(key: Key, rows: int, threads: int, source: str) -> Launch:
     require_whole_warps(threads)
     if rows < 0:
         raise ValueError(f"rows must be at least 0, not {rows}")
@@ -48,12 +47,12 @@ def _plan(key: Key, rows: int, threads: int, source: str) -> Plan:
         plane_bytes = height * width * item_bytes
         if group := min(threads // patches, _STAGED_BYTES // plane_bytes):
             kernel, block = p.kernel("staged", THREADS=threads, **shape), 32 * ceil_div(group * patches, 32)
-            return Plan(
+            return Launch(
                 kernel, ceil_div(planes, group), block, (*p.sizes, group), group * plane_bytes + 2 * VECTOR_BYTES
             )
     shape, patches = _patches(p, rows, p.x.alignment(3))
     kernel = p.kernel("cached", THREADS=threads, STRIDED=width > 1 and p.x.strides[3] != 1, **shape)
-    return Plan(kernel, ceil_div(planes * patches, threads), threads, (*p.sizes, *p.x.strides))
+    return Launch(kernel, ceil_div(planes * patches, threads), threads, (*p.sizes, *p.x.strides))
 
 
 def _patches(p: Problem, rows: int, columns: int) -> tuple[dict[str, int], int]:
