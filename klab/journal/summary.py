@@ -3,6 +3,7 @@
 import json
 import math
 import re
+import textwrap
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from statistics import geometric_mean
@@ -15,6 +16,7 @@ from klab.views.common import gate_tiers
 
 _REVISION = re.compile(r"(.+?\.py|[^:@]+)@[^/].*(?<!\.py)")
 _CASES_NAMED = 2
+_LONGEST_CAUSE = 160
 
 
 @dataclass(frozen=True, order=True)
@@ -187,7 +189,7 @@ def _fingerprint(parts: list[str]) -> str:
 def _outcome(record: Record, summary: Summary) -> str:
     if failures := [result for result in record.results if result.check.status.failed]:
         first = failures[0]
-        cause = first.check.message.partition("\n")[0][:160] or first.check.status
+        cause = textwrap.shorten(first.check.message, _LONGEST_CAUSE, placeholder=" …") or first.check.status
         return f"{' and '.join(summary.failed)} failed; on {first.label}: {cause}"
     if record.ratio and record.interval and len(record.variants) == 2:
         return _comparison(record.variants, record.verdict, record.ratio, record.interval)

@@ -5,7 +5,7 @@ from journal.made_up import GOOD, HOSTILE, ab, column, handoff, log, record, res
 from support import DOUBLE_SPEC
 
 from klab.journal import store
-from klab.records import Profile, Status
+from klab.records import Profile, Status, Verdict
 from klab.workspace import Workspace
 
 MAIN = "GPU One · fp32 · call time · cold cache"
@@ -84,6 +84,13 @@ def test_dead_ends_are_the_losses_that_still_stand(lab):
     assert column(dead_ends, "tried") == ["same vs plain", "wide vs plain: wider tiles"]
     assert column(dead_ends, "reason") == ["same gains nothing", "wide is slower"]
     assert column(dead_ends, "measured")[1] == "plain takes 20.0% less time (ratio 1.250, 1.248 to 1.252)"
+
+
+def test_a_failed_ab_is_a_dead_end_with_the_start_of_its_cause(lab):
+    broken = result("broken", 64, None, status=Status.WRONG)
+    broken.check.message = "misaligned " * 50
+    log(lab, record(broken, result("plain", 64, None), command="ab", verdict=Verdict.INVALID))
+    assert column(handoff(lab)["Dead ends"], "measured") == [f"broken failed; on n=64: {'misaligned ' * 14}…"]
 
 
 def test_the_changelog_is_newest_first_and_takes_any_command(lab):
