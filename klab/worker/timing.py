@@ -7,6 +7,7 @@ launch's latency from both, so a third clock times one call *alone*, from an idl
 """
 
 import gc
+import hashlib
 import time
 from collections.abc import Callable
 from functools import cache, partial
@@ -15,10 +16,9 @@ from typing import Any
 import torch
 
 from klab import cuda
-from klab.worker.fingerprints import fingerprint
 from klab.worker.machine import sensors, synchronize
 from klab.worker.subject import Inputs, Subject
-from klab.worker.tensors import tensors_in, total_bytes
+from klab.worker.tensors import fingerprint, tensors_in, total_bytes
 
 _ROTATED_BYTES = {"cuda": 256 << 20, "cpu": 1 << 20}
 _MOST_CALLS = 50
@@ -35,6 +35,11 @@ Call = tuple[Inputs, Any]
 
 def calls_per_sample(input_bytes: int, device: torch.device) -> int:
     return max(1, min(_MOST_CALLS, _ROTATED_BYTES[device.type] // max(input_bytes, 1)))
+
+
+def checksum(value: Any) -> str:
+    """A short stand-in for the contents of tensors, which workers can compare without passing one."""
+    return hashlib.sha256(repr(fingerprint(value)).encode()).hexdigest()[:16]
 
 
 class Stopwatch:
@@ -68,12 +73,12 @@ class Stopwatch:
     @classmethod
     def for_case(cls, subject: Subject, case: Any, seed: int, cache: str, calls: int | None = None) -> "Stopwatch":
         run, first, device = subject.bind(case), subject.inputs(case, seed), subject.device
-        fingerprints = [fingerprint(first)]
+        fingerprints = [checksum(first)]
         if subject.overwrites and cache == "warm":
             calls = 1  # each call needs a copy of its own, and those would push one another out of L2
         calls = calls or _fitting_calls(run, first, subject)
         others = [subject.inputs(case, seed + index) if cache == "cold" else first for index in range(1, calls)]
-        fingerprints += map(fingerprint, others)
+        fingerprints += map(checksum, others)
         subject.release()  # what making the inputs took, another worker may need
         stopwatch = cls(run, [first, *others], device, cache, subject.spare)
         stopwatch.input_fingerprints = fingerprints

@@ -10,9 +10,8 @@ from klab.catalog.variants import AUTO
 from klab.errors import KlabError
 from klab.records import CaseValues, Check, Floor, Machine, Status
 from klab.worker import floor, machine, used_files, verifying
-from klab.worker.fingerprints import fingerprint
 from klab.worker.operations.base import Base
-from klab.worker.timing import Call, Stopwatch, flush_buffer
+from klab.worker.timing import Call, Stopwatch, checksum, flush_buffer
 
 
 class Clocks(Base):
@@ -65,7 +64,7 @@ class Clocks(Base):
             # A replay that equals the plain call is as right as it, which `finish_timing` judges.
             pairs = zip(replayed, self._stopwatch.timed_calls(), strict=True)
             in_place = self._subject.overwrites  # then the two may be the same memory
-            differing = [call for call, plain in pairs if in_place or fingerprint(call[1]) != fingerprint(plain[1])]
+            differing = [call for call, plain in pairs if in_place or checksum(call[1]) != checksum(plain[1])]
             if self._judge_timed(case, differing).status.failed:
                 raise KlabError("the replay omits some of its work; does it launch on torch's current stream?")
         return method
@@ -79,11 +78,11 @@ class Clocks(Base):
         assert self._stopwatch
         stopwatch, self._stopwatch = self._stopwatch, None
         calls = [*enumerate(stopwatch.timed_calls()), *enumerate(stopwatch.replayed_calls())]
-        inputs_now = [fingerprint(inputs) for inputs in stopwatch.inputs]
+        inputs_now = [checksum(inputs) for inputs in stopwatch.inputs]
         if inputs_now != stopwatch.input_fingerprints[: stopwatch.calls]:
             check = Check(Status.WRONG, "in the timed loop, it changed its input; work on a clone")
             return {"check": check, "judged": judged}
-        distinct = {inputs_now[index] + fingerprint(call[1]): call for index, call in calls}
+        distinct = {inputs_now[index] + checksum(call[1]): call for index, call in calls}
         check = self._judge_timed(case, [call for key, call in distinct.items() if key not in judged])
         return {"check": check, "judged": judged if check.status.failed else sorted({*judged, *distinct})}
 
