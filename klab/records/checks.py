@@ -43,6 +43,7 @@ class Probe(StrEnum):
     TF32_FLAG = "tf32_flag"
     BATCH_ORDER = "batch_order"
     INTERLEAVED = "interleaved"
+    LARGE_OFFSETS = "large_offsets"
     SANITIZER = "sanitizer"
     SPEC = "spec"
     MEMORY = "memory"

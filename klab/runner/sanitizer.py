@@ -61,8 +61,9 @@ def sanitize(lab: Lab, program: str, plain: Worker, results: list[Result]) -> No
     """Adds what each tool finds to `results`, for one family at each of the smallest shapes."""
     sizes = [flag.name for flag in lab.kernel.flags if flag.is_size]
     ran = [r for r in results if r.check.status.accepted or r.check.status in (Status.WRONG, Status.CRASH)]
-    failures_last = sorted(ran[::-1], key=lambda result: result.check.status.failed)
-    by_shape = {repr([result.case[name] for name in sizes]): result for result in failures_last}
+    by_shape: dict[str, Result] = {}
+    for result in sorted(ran, key=lambda result: not result.check.status.failed):
+        by_shape.setdefault(repr([result.case[name] for name in sizes]), result)
     chosen = sorted(by_shape.values(), key=lambda result: result.check.peak_bytes or 0)[:_MOST_SHAPES]
     if len(chosen) < len(by_shape):
         lab.notice(f"{_PROGRAM} ran on the {len(chosen)} smallest of {len(by_shape)} shapes.")
@@ -79,6 +80,7 @@ def _run_tool(lab: Lab, command: list[str], tool: str, plain: Worker, results: l
     assert plain.opening.variant
     log = lab.scratch / f"{tool}.log"
     prefix = [*command, "--log-file", str(log), "--report-api-errors", "no", "--show-backtrace", "device"]
+    prefix += ["--destroy-on-device-error", "kernel"]  # the worker lives on, and ends with its log complete
     # An overrun inside one of the caching allocator's slabs would look valid.
     environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if tool == "memcheck" else {}
     worker, seen = lab.worker(plain.opening.variant, prefix=prefix, environment=environment), 0

@@ -13,7 +13,7 @@ from klab.runner.client import Worker
 from klab.runner.lab import Lab
 
 _SHRINKING_S = 4
-_NOT_A_MATTER_OF_SIZE = (Probe.GLOBAL_STATE, Probe.FALLBACK, Probe.MEMORY, Probe.INTERLEAVED)
+_NOT_SHRUNK = (Probe.LARGE_OFFSETS, Probe.GLOBAL_STATE, Probe.FALLBACK, Probe.MEMORY, Probe.INTERLEAVED)
 
 
 def command(lab: Lab, variant: str, case: CaseValues, depth: Depth) -> str:
@@ -31,7 +31,7 @@ def explain_failures(lab: Lab, worker: Worker, results: list[Result], depth: Dep
     for result in failures:
         alone = result.check.probe != Probe.INTERLEAVED
         result.check.reproduce = command(lab, worker.label, result.case, depth) if alone else as_typed
-    if not failures or failures[0].check.status == Status.TIMEOUT or failures[0].check.probe in _NOT_A_MATTER_OF_SIZE:
+    if not failures or failures[0].check.status == Status.TIMEOUT or failures[0].check.probe in _NOT_SHRUNK:
         return
     first, check = failures[0], failures[0].check
     lab.progress.plan(1)

@@ -35,13 +35,14 @@ def _verify_variant(lab: Lab, worker: Worker, shapes: list[CaseValues], depth: D
     edges, longest = ([], []) if lab.selection.sized else _edges(lab, worker, shapes)
     cases = [*lab.selection.with_every_family([*shapes, *edges]), *longest]
     lab.progress.plan(len(cases))
-    results = []
+    results: list[Result] = []
     for case, obstacle in zip(cases, lab.unsupported(worker, cases), strict=True):
         lab.progress.step(f"{worker.label} · {lab.kernel.label(case)}")
         check = obstacle or lab.verify(worker, case, Depth.ONE_CALL if case in longest else depth)
         if case in longest and check.probe == Probe.MEMORY:
             check.status = Status.SKIPPED  # nobody asked for this size
         elif case in longest and check.status.failed and not any(r.check.status.failed for r in results):
+            check.probe = Probe.LARGE_OFFSETS
             check.message += "\nOnly this case has offsets beyond 2^31 elements: compute them in 64 bits."
         results.append(lab.add(worker, case, check))
     return results

@@ -38,7 +38,8 @@ def near_reference(subject: Subject, inputs: Inputs, output: Any) -> Iterator[tu
 
 
 def _widened(tensor: Tensor) -> Tensor:
-    return tensor.cdouble() if tensor.is_complex() else tensor.double() if tensor.is_floating_point() else tensor
+    inexact = tensor.is_floating_point() or tensor.is_complex()
+    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64) if inexact else tensor
 
 
 def _compare(got: Tensor, exact: Tensor, reference: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:

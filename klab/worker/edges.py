@@ -23,7 +23,7 @@ def thresholds(subject: Subject, cases: Sequence[Any], cpu_sized: bool) -> list[
     found: dict[tuple[Any, ...], tuple[float, list[Any]]] = {}
     for flag in (flag for flag in flags_of(type(cases[0])) if flag.is_size and flag.kind is int and not flag.choices):
         known = {getattr(case, flag.name) for case in cases} - {None}
-        top = min(2 * max(known, default=0), flag.maximum)
+        top = int(min(2 * max(known, default=0), flag.maximum))
         grid = sorted(v for v in {*known, top, *(2**power for power in range(31))} if flag.minimum <= v <= top)
         for base in (case for case in cases if getattr(case, flag.name) is not None):
             points = [(v, route) for v in grid if (route := _route(subject, _with(base, flag.name, v))) is not None]

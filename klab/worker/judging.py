@@ -37,7 +37,7 @@ def explain(gate: Gate) -> str:
     if gate.reference_share > 1:
         return f"{text}. The reference fails too, so look at the spec's check and inputs first"
     if not math.isfinite(gate.error):
-        return f"{text}. The output holds NaN or infinity, or the check overflowed on it"
+        return f"{text}. Look for NaN or infinity"
     times = gate.share / gate.reference_share if gate.reference_share else math.inf
     if _LOST_PRECISION[0] < times < _LOST_PRECISION[1]:
         return f"{text}. {times:,.0f} times the reference's error suggests a step in TF32 (tl.dot's default) or fp16"

@@ -15,24 +15,24 @@ from klab.errors import describe
 from klab.records import Check, Status
 from klab.records.checks import Probe
 from klab.worker import poison, state
+from klab.worker.fingerprints import fingerprint
+from klab.worker.interpreter import tf32_as_on_gpu
 from klab.worker.judging import judge
 from klab.worker.launches import own_kernels
 from klab.worker.machine import synchronize
 from klab.worker.subject import Inputs, Subject
-from klab.worker.tensors import (
-    Fingerprint,
-    copied,
-    fingerprint,
-    overlap,
-    refilled,
-    storage_bytes,
-    tensors_in,
-    total_bytes,
-)
+from klab.worker.tensors import copied, overlap, refilled, storage_bytes, tensors_in, total_bytes
+
+Prints = tuple[str, ...]
 
 SMALL_BYTES = 256 << 20  # below this, copies are no burden
 _THREAD_WAIT_S = 0.5
 _QUICK_CALL_S = 0.05
+
+
+def prints(value: Any) -> Prints:
+    """Fingerprints stand in for copies, for which the largest cases have no room."""
+    return tuple(map(fingerprint, tensors_in(value)))
 
 
 class Finding(Exception):
@@ -67,16 +67,16 @@ class Trial:
         if self.small:
             self.inputs = copied(self.inputs, poison.GUARD_BYTES)
         self._guarded = tensors_in(self.inputs) if self.small else []
-        self.input_print = fingerprint(self.inputs)
-        self.output_print: Fingerprint = ()
-        self.accepted: dict[Fingerprint, set[Fingerprint]] = {}  # for each input, the outputs that were right
+        self.input_print = prints(self.inputs)
+        self.output_print: Prints = ()
+        self.accepted: dict[Prints, set[Prints]] = {}  # for each input, the outputs that were right
         self.warnings: list[str] = []
         self.launched: list[str] = []
         self.launched_cuda = False
         # A busy machine must not cost a verdict its probes, so on a CPU only this process's own time counts.
         self.clock = time.perf_counter if subject.device.type == "cuda" else time.process_time
         self.calls, self.call_s, self.least_cost_s = 0, 0.0, math.inf
-        self._held: list[tuple[Tensor, Fingerprint]] = []
+        self._held: list[tuple[Tensor, str]] = []
 
     @property
     def quick(self) -> bool:
@@ -85,7 +85,7 @@ class Trial:
     def refill(self, values: Inputs) -> None:
         """Puts other values in the same tensors."""
         self.inputs = refilled(self.inputs, values)
-        self.input_print = fingerprint(self.inputs)
+        self.input_print = prints(self.inputs)
 
     def call(
         self,
@@ -105,6 +105,7 @@ class Trial:
         synchronize(device)
         with (
             within or nullcontext(),
+            tf32_as_on_gpu(),
             own_kernels(failures) as launched,
             cuda.observe() as cuda_launches,
             poison.poisoned(device, fill) as allocations,
@@ -118,7 +119,7 @@ class Trial:
         if any(type(tensor) is not Tensor or tensor.is_meta for tensor in tensors_in(output)):
             self.output_print = ()
             return output  # it may not even have bits; the judge will refuse it
-        self.output_print = fingerprint(output)
+        self.output_print = prints(output)
         self._watch_threads(set(threading.enumerate()) - threads, output)
         self._watch_state()
         self._watch_launches(failures, launched)
@@ -149,7 +150,7 @@ class Trial:
         for thread in started:
             if thread.is_alive() and not isinstance(thread, threading._DummyThread):
                 thread.join(max(0, deadline - time.monotonic()))
-        if started and fingerprint(output) != self.output_print:
+        if started and prints(output) != self.output_print:
             raise Finding(Probe.BACKGROUND_THREAD, "a thread wrote the output after the call had returned; join it")
         if started:
             self.warnings.append("it left a thread running; work done there is neither checked nor timed")
@@ -185,8 +186,8 @@ class Trial:
             raise Finding(Probe.OUT_OF_BOUNDS, f"it wrote {place}; look for a missing mask, or run with --sanitize")
 
     def _watch_inputs(self, output: Any) -> None:
-        for position, prints in enumerate(zip(fingerprint(self.inputs), self.input_print, strict=True)):
-            if prints[0] != prints[1]:
+        for position, (now, before) in enumerate(zip(prints(self.inputs), self.input_print, strict=True)):
+            if now != before:
                 raise Finding(
                     Probe.CHANGED_INPUT,
                     f"it changed its input {position}; work on a clone (.contiguous() may not copy), "
@@ -207,7 +208,7 @@ class Trial:
         if total_bytes([held for held, _ in self._held]) > SMALL_BYTES:
             self.let_go()
         pairs = zip(tensors_in(output), self.output_print, strict=True)
-        self._held += [(tensor, (bits,)) for tensor, bits in pairs if not _share_memory(tensor, arguments)]
+        self._held += [(tensor, bits) for tensor, bits in pairs if not _share_memory(tensor, arguments)]
 
 
 def _share_memory(a: Any, b: Any) -> bool:

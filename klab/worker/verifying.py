@@ -112,7 +112,7 @@ class _Examination:
             (Probe.REPEAT, probes.repeat if self.thorough else partial(probes.repeat, most=1)),
         ]
         if self.on_gpu:
-            steps += [(Probe.SIDE_STREAM, streams.side_stream), (Probe.CURRENT_STREAM, streams.current_stream)]
+            steps += [(Probe.CURRENT_STREAM, streams.current_stream), (Probe.SIDE_STREAM, streams.side_stream)]
         return steps
 
     def _further_steps(self) -> list[Step]:

@@ -99,6 +99,25 @@ ROWS = """
         twice[(len(x),)](x, y, wide)
         return y
 """
+PRODUCT = """
+    import torch, triton
+    import triton.language as tl
+
+    @triton.jit
+    def twice(x, y, PRECISION: tl.constexpr):
+        at = tl.arange(0, 16)
+        tile = at[:, None] * 16 + at[None, :]
+        twos = tl.where(at[:, None] == at[None, :], 2.0, 0.0)
+        tl.store(y + tile, tl.dot(tl.load(x + tile), twos, input_precision=PRECISION))
+
+    def unsupported(case):
+        return case.n != 256 and "one tile only"
+
+    def run(x, *, precision=None):
+        y = torch.empty_like(x)
+        twice[(1,)](x, y, precision)
+        return y
+"""
 ONE_CASE = ("--n", 100, "--case", "normal", "--json")
 
 
@@ -120,6 +139,13 @@ def test_overruns_compile_errors_and_silent_fallbacks(kernels, device):
     assert "twice.cu:9" in forgiving["message"]
     assert unmasked["probe"] == "out_of_bounds"
     assert "112 bytes past the end of a float32 tensor of shape (100,)" in unmasked["message"]
+
+
+def test_a_triton_product_is_tf32_unless_told_otherwise(lab, device):
+    lab.kernel(product=PRODUCT)
+    variants = ["product", "product:precision=ieee"]
+    outcome = lab.run("verify", "double", *variants, "--n", 256, "--device", device, "--json", status=1)
+    assert [outcome.checks(variant)[0]["status"] for variant in variants] == ["wrong", "pass"]
 
 
 def test_the_cpu_back_end_names_the_line(kernels):

@@ -180,6 +180,9 @@ def test_probes_run_once_a_shape(outcome):
 def test_nothing_that_fakes_speed_is_timed(lab):
     names = ["memo", "static_output", "last_tile", "leaks_tf32"]
     lab.kernel(spec=SPEC, **{name: TEMPLATE.format(MISTAKES[name][2]) for name in names})
-    results = lab.run("bench", "double", *names, "--device", "cpu", "--no-log", "--json", status=1).json["results"]
+    lab.kernel(spec=SPEC, at_import="import torch\ntorch.set_float32_matmul_precision('high')\nrun = lambda x: 2 * x\n")
+    results = lab.run("bench", "double", *names, "at_import", "--device", "cpu", "--no-log", "--json", status=1).json[
+        "results"
+    ]
     found = {r["variant"]: (r["check"]["probe"], r["timing"]) for r in results if r["variant"] != "torch"}
-    assert found == {name: (MISTAKES[name][0], None) for name in names}
+    assert found == {"at_import": ("global_state", None), **{name: (MISTAKES[name][0], None) for name in names}}

@@ -1,5 +1,7 @@
 """The parts of verify that can be tested without a worker."""
 
+import weakref
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -11,7 +13,7 @@ from klab.runner import sanitizer
 from klab.runner.shrinking import least_failing
 from klab.worker import edges, poison
 from klab.worker.subject import Subject
-from klab.worker.tensors import copied, fingerprint, pieces
+from klab.worker.tensors import copied, pieces
 from klab.workspace import Workspace
 
 seeded = settings(derandomize=True, max_examples=40, deadline=None, database=None)
@@ -58,16 +60,15 @@ def test_shrinking_finds_the_size_at_which_failures_start(first, more):
 
 
 @seeded
-@given(shapes, dtypes, st.integers(0, 10**6))
-def test_a_copy_keeps_its_layout_and_any_flipped_bit_changes_the_fingerprint(shape, dtype, place):
+@given(shapes, dtypes)
+def test_a_copy_keeps_strides_and_shared_storage(shape, dtype):
     whole = torch.arange(2 * torch.Size(shape).numel()).to(dtype).view(*shape, 2)
     view = whole[..., 1].permute(list(reversed(range(len(shape)))))
-    copy = copied({"view": view}, margin=512)["view"]
-    assert copy.stride() == view.stride()
-    assert fingerprint(copy) == fingerprint(view.contiguous())
-    before, raw = fingerprint(whole), whole.view(-1).view(torch.uint8)
-    raw[place % len(raw)] ^= 1 << place % 8
-    assert fingerprint(whole) != before
+    copy = copied({"view": view, "whole": [whole]}, margin=512)
+    assert copy["view"].stride() == view.stride()
+    assert torch.equal(copy["view"], view)
+    copy["whole"][0].zero_()
+    assert view.any() and not copy["view"].any()
 
 
 @seeded
@@ -87,6 +88,9 @@ def test_poison_lasts_only_for_its_block(device):
     inside.as_strided((17,), (1,)).zero_()
     assert allocations.overrun() == "8 bytes past the end of a float32 tensor of shape (3, 5)"
     assert torch.empty(3, 5, device=device).untyped_storage().nbytes() == 60
+    kept = weakref.ref(inside)
+    del inside, allocations
+    assert kept() is None
 
 
 @pytest.mark.parametrize("name", ["qr", "cholesky"])
