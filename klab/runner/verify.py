@@ -5,6 +5,7 @@ from typing import Any
 
 from klab.catalog.variants import BASELINE, parse_variant
 from klab.codec import decode
+from klab.errors import UsageError
 from klab.records import CaseValues, Check, Result, Status
 from klab.records.checks import Depth, Probe
 from klab.runner import sanitizer, shrinking
@@ -38,14 +39,26 @@ def _verify_variant(lab: Lab, worker: Worker, shapes: list[CaseValues], depth: D
     results: list[Result] = []
     for case, obstacle in zip(cases, lab.unsupported(worker, cases), strict=True):
         lab.progress.step(f"{worker.label} · {lab.kernel.label(case)}")
-        check = obstacle or lab.verify(worker, case, Depth.ONE_CALL if case in longest else depth)
-        if case in longest and check.probe == Probe.MEMORY:
-            check.status = Status.SKIPPED  # nobody asked for this size
-        elif case in longest and check.status.failed and not any(r.check.status.failed for r in results):
-            check.probe = Probe.LARGE_OFFSETS
-            check.message += "\nOnly this case has offsets beyond 2^31 elements: compute them in 64 bits."
+        if obstacle is None and case in longest:
+            check = _verify_longest(lab, worker, case, results)
+        else:
+            check = obstacle or lab.verify(worker, case, depth)
         results.append(lab.add(worker, case, check))
     return results
+
+
+def _verify_longest(lab: Lab, worker: Worker, case: CaseValues, earlier: list[Result]) -> Check:
+    """Nobody asked for this size, so it is skipped if the machine or the spec cannot make it."""
+    try:
+        check = lab.verify(worker, case, Depth.ONE_CALL)
+    except UsageError as error:
+        return Check(Status.SKIPPED, str(error))
+    if check.probe == Probe.MEMORY:
+        check.status = Status.SKIPPED
+    elif check.status.failed and not any(result.check.status.failed for result in earlier):
+        check.probe = Probe.LARGE_OFFSETS
+        check.message += "\nOnly this case has offsets beyond 2^31 elements: compute them in 64 bits."
+    return check
 
 
 def _edges(lab: Lab, worker: Worker, shapes: list[CaseValues]) -> tuple[list[CaseValues], list[CaseValues]]:
