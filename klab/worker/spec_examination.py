@@ -9,10 +9,9 @@ from torch import Tensor
 from klab.records import Check, Status
 from klab.records.checks import Probe
 from klab.worker import gates
-from klab.worker.fingerprints import fingerprint
 from klab.worker.judging import beyond_reference, explain, missed
 from klab.worker.subject import Inputs, Subject
-from klab.worker.tensors import map_tensors, pieces, tensors_in
+from klab.worker.tensors import fingerprint, map_tensors, pieces, tensors_in
 
 _ELEMENTS_AT_ONCE = 1 << 24
 

@@ -1,10 +1,15 @@
-"""Walking and copying the tensors in nested inputs and outputs."""
+"""Walking, copying and comparing the tensors in nested inputs and outputs."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
+
+Fingerprint = tuple[Any, ...]
+
+_HASHED_AT_ONCE = 1 << 22
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -86,3 +91,23 @@ def pieces(tensor: Tensor, most: int) -> Iterator[tuple[slice, ...]]:
         yield from ((slice(first, first + step),) for first in range(0, len(tensor), step))
     else:
         yield from ((slice(at, at + 1), *rest) for at in range(len(tensor)) for rest in pieces(tensor[0], most))
+
+
+def fingerprint(value: Any) -> Fingerprint:
+    """A hash of the bits of each tensor. It stands in for a copy, for which the largest cases have no room."""
+    return tuple(_hash(tensor.detach()) for tensor in tensors_in(value))
+
+
+def _hash(tensor: Tensor) -> Fingerprint:
+    sums = []
+    for index in pieces(tensor, _HASHED_AT_ONCE) if tensor.numel() else ():
+        flat = tensor[index].resolve_conj().resolve_neg().contiguous().as_strided((tensor[index].numel(),), (1,))
+        words = flat.view({1: torch.uint8, 2: torch.int16}.get(flat.element_size(), torch.int32))
+        sums.append((words * _odd_weights(len(words).bit_length(), words.device)[: len(words)]).sum())
+    return (tuple(tensor.shape), *(torch.stack(sums).tolist() if sums else ()))
+
+
+@cache
+def _odd_weights(bits: int, device: torch.device) -> Tensor:
+    mixed = torch.arange(1, 1 << bits, device=device) * 0x2545F4914F6CDD1D
+    return (mixed ^ (mixed >> 29)) * 0x5851F42D4C957F2D | 1

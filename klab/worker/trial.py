@@ -15,15 +15,23 @@ from klab.errors import describe
 from klab.records import Check, Status
 from klab.records.checks import Probe
 from klab.worker import poison, state
-from klab.worker.fingerprints import fingerprint
 from klab.worker.interpreter import tf32_as_on_gpu
 from klab.worker.judging import judge
 from klab.worker.launches import own_kernels
 from klab.worker.machine import synchronize
 from klab.worker.subject import Inputs, Subject
-from klab.worker.tensors import copied, overlap, refilled, storage_bytes, tensors_in, total_bytes
+from klab.worker.tensors import (
+    Fingerprint,
+    copied,
+    fingerprint,
+    overlap,
+    refilled,
+    storage_bytes,
+    tensors_in,
+    total_bytes,
+)
 
-Prints = tuple[str, ...]
+Prints = tuple[Fingerprint, ...]
 
 SMALL_BYTES = 256 << 20  # below this, copies are no burden
 _THREAD_WAIT_S = 0.5
@@ -76,7 +84,7 @@ class Trial:
         # A busy machine must not cost a verdict its probes, so on a CPU only this process's own time counts.
         self.clock = time.perf_counter if subject.device.type == "cuda" else time.process_time
         self.calls, self.call_s, self.least_cost_s = 0, 0.0, math.inf
-        self._held: list[tuple[Tensor, str]] = []
+        self._held: list[tuple[Tensor, Fingerprint]] = []
 
     @property
     def quick(self) -> bool:
