@@ -1,8 +1,13 @@
 """klab doctor"""
 
+import typer
+
 from klab.cli import options, terminal
-from klab.runner.doctor import examine
-from klab.views.blocks import Line, Table
+from klab.errors import MissingError
+from klab.runner.doctor import GPU, examine
+from klab.views.blocks import Block, Line, Table, Verbatim
+
+_VERDICTS = {True: Line("works", "good"), False: Line("missing", "warning"), None: Line("not tried", "quiet")}
 
 
 def doctor(
@@ -11,13 +16,14 @@ def doctor(
     """What works on this machine, and how to mend the rest."""
     with terminal.progress_bar() as progress:
         findings = examine(device, timeout, progress)
+    missing = [finding for finding in findings if finding.works is False]
     if json:
         terminal.show_json({"findings": findings})
-        return
-    table = Table(["part", "", "found"])
-    for finding in findings:
-        table.rows.append(
-            [finding.part, Line("works", "good") if finding.works else Line("missing", "warning"), finding.detail]
-        )
-    remedies = [Line(f"{finding.part}: {finding.remedy}") for finding in findings if not finding.works]
-    terminal.show([table, *(remedies or [Line("Everything works.", "good")])])
+    else:
+        blocks: list[Block] = [Table(["part", "", "found"], [[f.part, _VERDICTS[f.works], f.detail] for f in findings])]
+        for finding in missing:
+            blocks += [Line(f"To mend {finding.part}:", "warning"), Verbatim(finding.remedy)]
+        answer = f"Missing: {', '.join(finding.part for finding in missing)}. What does not need them works."
+        terminal.show([*blocks, Line(answer) if missing else Line("Everything that was tried works.", "good")])
+    if device not in (None, "cpu") and not any(finding.part == GPU and finding.works for finding in findings):
+        raise typer.Exit(MissingError.exit_status)

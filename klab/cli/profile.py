@@ -25,7 +25,7 @@ def _card(typed: str | None) -> str | None:
 
 def profile(
     ctx: typer.Context,
-    kernel: Annotated[str | None, options.Kernel.__metadata__[0]] = None,  # type: ignore[attr-defined]
+    kernel: Annotated[str | None, options.Kernel.__metadata__[0]] = None,
     variant: Annotated[str, typer.Argument(help=options.VARIANT_HELP)] = "auto",
     against: Annotated[str | None, typer.Option(metavar="VARIANT", help="Show a second variant beside it.")] = None,
     top: Annotated[

@@ -76,8 +76,8 @@ def ideas(counters: Counters, most_gain: float = 1.0) -> list[Idea]:
         text = f"size the grid to whole waves: it makes {resources.waves:.2f}"
         found.append(Idea(min(slack, 1 - resources.waves / ceil(resources.waves)), text))
     if achieved and achieved < 0.5 and resources.waves >= 1 and resources.limiter in ("registers", "shared memory"):
-        text = f"fit more blocks on an SM: {resources.limiter} allow only {resources.blocks_per_sm}"
-        found.append(Idea(slack / (resources.blocks_per_sm + 1), text.replace("memory allow", "memory allows")))
+        text = f"use less of an SM's {resources.limiter}: it holds {units.count(resources.blocks_per_sm, 'block')}"
+        found.append(Idea(slack / (resources.blocks_per_sm + 1), text))
     if excess := counters.shared_excess:
         text = f"pad or swizzle shared memory: bank conflicts cause {excess:.0%} of its passes"
         found.append(Idea(excess * counters.memory_units.get("L1 and shared", memory), text))

@@ -13,7 +13,7 @@ from klab.profiling import pages
 from klab.profiling.tools import find_tool
 from klab.records.profiles import Counters
 
-INSTALL = "Install it with `conda install -c conda-forge nsight-compute`, or set CUDA_HOME to a CUDA toolkit."
+INSTALL = "Run `conda install -c conda-forge nsight-compute`, or set CUDA_HOME to a CUDA toolkit."
 
 # The full set takes several times the passes, for charts that klab does not read.
 _SECTIONS = (

@@ -27,7 +27,7 @@ _STALLS = {
     "not_selected": Stall("ready, awaiting its turn"),
     "selected": Stall("issuing"),
     "short_scoreboard": Stall(
-        "waiting for shared or shuffle", "keep reused values in registers, and load the next before using this one"
+        "waiting for shared/shuffle", "keep reused values in registers, and load the next before using this one"
     ),
     "sleeping": Stall("asleep", "shorten the waits between producer and consumer"),
     "tex_throttle": Stall("texture or FP64 queue full", "make fewer texture fetches and double operations"),

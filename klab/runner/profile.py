@@ -15,6 +15,7 @@ from klab.runner.bench import measure_floor, time_alone
 from klab.runner.client import Worker, WorkerFailure
 from klab.runner.counters import collect_counters
 from klab.runner.lab import Lab
+from klab.runner.provenance import warn_about_machine
 from klab.runner.sampling import Sampler, can_be_timed
 from klab.runner.static_profile import StaticProfiler
 
@@ -35,8 +36,8 @@ def profile(lab: Lab, variants: Sequence[str], request: Request, reports: list[P
     workers = [lab.worker(ref) for ref in lab.variants(variants)]
     if len({worker.label for worker in workers}) < len(workers):
         raise UsageError(f"--against needs a variant other than {workers[0].label}.")
-    lab.identify_machine(workers[0])
     suite = lab.selection.cases(lab.kernel.suite)
+    lab.identify_machine(workers[0])
     if lab.on_cpu:
         profilers = [StaticProfiler(lab, worker, request.gpu or DEFAULT_GPU) for worker in workers]
         cases, obstacles = _choose(lab, suite, [profiler.unsupported(suite) for profiler in profilers])
@@ -45,6 +46,7 @@ def profile(lab: Lab, variants: Sequence[str], request: Request, reports: list[P
             for case, obstacle in zip(cases, own, strict=True):
                 profiler.add(case, obstacle)
         return
+    warn_about_machine(lab, workers[:1])
     cases, obstacles = _choose(lab, suite, [lab.unsupported(worker, suite) for worker in workers])
     lab.progress.plan(len(workers) * (2 * len(cases) + request.ncu))
     for worker, own in zip(workers, obstacles, strict=True):
@@ -77,6 +79,7 @@ def _time(lab: Lab, worker: Worker, case: CaseValues, obstacle: Check | None) ->
     result = lab.add(worker, case, obstacle or lab.verify(worker, case))
     if can_be_timed(lab, result):
         time_alone(lab, Sampler(lab, worker, result, "cold"))
+    if result.timing:
         result.floor = measure_floor(lab, worker, case, "cold")
     return result
 

@@ -10,6 +10,7 @@ from klab.records import CaseValues, Check, Floor, Result, Status
 from klab.records.profiles import Launch
 from klab.runner.client import Worker, WorkerFailure
 from klab.runner.lab import Lab
+from klab.runner.provenance import record_sources
 
 
 class StaticProfiler:
@@ -39,11 +40,11 @@ class StaticProfiler:
     def _verify(self, case: CaseValues) -> Check:
         lab = self._lab
         small = case if lab.settings.full_size else lab.kernel.cpu_sized(case)
+        self._verifier.call("pretend", gpu=self._gpu)
         check = lab.unsupported(self._verifier, [small])[0] or lab.verify(self._verifier, small)
         if check.status in (Status.SKIPPED, Status.UNAVAILABLE):
             return Check(Status.KNOWN_LIMIT, f"it was compiled and not verified: {check.message}")
         if small != case:
-            check.route = None  # the real size may take another
             lab.notice("Verified on the CPU at a smaller size (see --full-size).")
         return check
 
@@ -60,6 +61,11 @@ class StaticProfiler:
                 f"{result.variant} cannot run on tensors without values ({failure}), "
                 f"so these are its launches on CPU tensors of {lab.kernel.label(small)}."
             )
+        if verified := result.check.route:
+            (result.check.route,) = call("routes_on", cases=[result.case], gpu=gpu)
+            if result.check.route != verified:
+                lab.notice(f"At that size {result.variant} took {verified}, so {result.check.route} was not verified.")
+        record_sources(lab, self._compiler)
         floor = call("data_sheet_floor", case=result.case, gpu=gpu)
         result.floor = decode(Floor, floor) if floor else None
         result.profile = profile = summarize(decode(list[Launch], compiled["launches"]))

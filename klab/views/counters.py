@@ -9,13 +9,13 @@ from klab.views import units
 from klab.views.blocks import Block, Heading, Line, Table
 
 _SHOWN_LAUNCHES = 20
-_SHOWN_LINES = 5
+_SHOWN_LINES = 6
+_SOURCE_WIDTH = 42
 
 
 def launch_view(counters: Counters, most_gain: float = 1.0) -> list[Block]:
     kind, evidence = diagnosis.bound(counters)
-    facts = Table(["", ""], [[name, text] for name, text in facts_of(counters).items() if text])
-    facts.columns[1], facts.columns[0] = evidence, f"{kind}-bound"
+    facts = Table([f"{kind}-bound", evidence], [[name, text] for name, text in facts_of(counters).items() if text])
     facts.rows += [
         ["" if rank else "try", f"up to {idea.gain:.0%}: {idea.text}"]
         for rank, idea in enumerate(diagnosis.ideas(counters, most_gain))
@@ -25,10 +25,10 @@ def launch_view(counters: Counters, most_gain: float = 1.0) -> list[Block]:
 
 
 def hot_lines(counters: Counters) -> Table:
-    table = Table([">samples", "line", "source", "mostly"])
+    table = Table([">time", "line", "source", "mostly"])
     for line in counters.hot_lines[:_SHOWN_LINES]:
-        place = shorten(line.place[::-1], 20)[::-1]
-        table.rows.append([f"{line.share:.0%}", place, shorten(line.text, 37), stall(line.stall).words])
+        source = line.text if len(line.text) <= _SOURCE_WIDTH else line.text[: _SOURCE_WIDTH - 1] + "…"
+        table.rows.append([f"{line.share:.0%}", shorten(line.place, 20), source, stall(line.stall).words])
     return table
 
 
@@ -86,7 +86,8 @@ def shape(grid: Sequence[int], block: Sequence[int]) -> str:
 
 
 def shorten(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
+    """Cuts out the middle, since related kernels and files share their beginnings."""
+    return text if len(text) <= width else f"{text[: width // 2]}…{text[width // 2 + 1 - width :]}"
 
 
 def _busiest(shares: Mapping[str, float]) -> str:

@@ -24,7 +24,7 @@ def view(record: Record) -> list[Block]:
     title = (
         Heading(f"{record.kernel} · static profile for the {card} · not timed")
         if card
-        else heading(record, "cold cache")
+        else heading(record, "cold cache" * bool(profiled))
     )
     blocks: list[Block] = [title, _cases(record.results)]
     focus = max(profiled, key=_time_at_stake, default=None)
@@ -84,7 +84,7 @@ def _resources(profile: Profile) -> Table:
             table.rows.append(
                 [
                     *(
-                        shorten(launch.name, 22),
+                        shorten(launch.name, 28),
                         str(total.count),
                         shape(launch.grid, launch.block),
                         str(used.registers),
@@ -139,8 +139,8 @@ def _each_kernel(profile: Profile) -> list[Block]:
     for total in profile.kernels[:3]:
         own = [launch for launch in profile.launches if launch.name == total.longest.name]
         if len(own) > 1:
-            for row, times in enumerate(textwrap.wrap(_times(own, total.count), _TIMES_WIDTH)):
-                series.rows.append(["" if row else shorten(total.longest.name, 24), times])
+            for row, text in enumerate(textwrap.wrap(_times(own, total.count), _TIMES_WIDTH)):
+                series.rows.append(["" if row else shorten(total.longest.name, 24), text])
     return [table, series]
 
 

@@ -147,4 +147,7 @@ class _LibraryCalls(TorchDispatchMode):
         name = func.overloadpacket.__name__
         if not (func.is_view or torch.Tag.inplace_view in func.tags or _NO_KERNEL.fullmatch(name)):
             self.counts[name] += 1
+        if func is torch.ops.aten.geqrf.default and args[0].is_meta:  # torch has no meta form of it
+            *batch, rows, columns = args[0].shape
+            return args[0].new_empty(*batch, columns, rows).mT, args[0].new_empty(*batch, min(rows, columns))
         return func(*args, **(kwargs or {}))

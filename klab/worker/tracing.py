@@ -26,10 +26,10 @@ _MARGIN_S = 0.02  # the profiler drops launches that the GPU's clock puts outsid
 _is_kernel_code = cache(is_kernel_code)
 
 
-def timeline(run: Callable[..., Any], inputs: Inputs, device: torch.device) -> list[Launch]:
+def timeline(run: Callable[..., Any], fresh_inputs: Callable[[], Inputs], device: torch.device) -> list[Launch]:
     card, spills = cuda.card(device), dict[str, int]()
-    run(*inputs)
-    for own in compiled_launches(run, inputs, card, pretend=False):
+    run(*fresh_inputs())
+    for own in compiled_launches(run, fresh_inputs(), card, pretend=False):
         if own.resources:
             spills[own.name] = max(spills.get(own.name, 0), own.resources.spill_bytes or 0)
     mark = torch.zeros(1, dtype=torch.int16, device=device).bitwise_not_  # a kernel that no variant has use for
@@ -45,15 +45,16 @@ def timeline(run: Callable[..., Any], inputs: Inputs, device: torch.device) -> l
     with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory(prefix="klab-") as folder:
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
             time.sleep(_MARGIN_S)
-            run(*inputs)  # the profiler's own first-launch costs
+            run(*fresh_inputs())  # the profiler's own first-launch costs
+            plain, stepped = fresh_inputs(), fresh_inputs()
             flush.zero_()
             mark()
             synchronize(device)
-            run(*inputs)
+            run(*plain)
             synchronize(device)
             mark()
             with each_line(note):
-                run(*inputs)
+                run(*stepped)
             mark()
             synchronize(device)
             time.sleep(_MARGIN_S)

@@ -21,7 +21,7 @@ def with_ncu(shared_lab):
 
 @pytest.fixture(scope="module")
 def with_pretend_gpu(shared_lab, with_ncu):
-    """The command line takes the CPU for a GPU, and variants can import pretend_gpu to launch on it."""
+    """All but the clocks take the CPU for a GPU, on which variants launch through pretend_gpu."""
     shared_lab.write("site-packages/pretend_gpu.py", (HERE / "pretend_gpu.py").read_text())
     shared_lab.write(
         "site-packages/sitecustomize.py",
@@ -29,7 +29,7 @@ def with_pretend_gpu(shared_lab, with_ncu):
         import sys
         if sys.orig_argv[1:3] == ["-m", "klab"]:
             from klab.runner.lab import Lab
-            Lab.on_cpu = False
+            Lab.on_cpu = property(lambda _: sys._getframe(1).f_globals["__name__"] != "klab.runner.profile")
         """,
     )
     return {**with_ncu, "PYTHONPATH": f"{ROOT}{os.pathsep}{shared_lab.root / 'site-packages'}"}

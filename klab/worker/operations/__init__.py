@@ -5,5 +5,5 @@ from klab.worker.operations.clocks import Clocks
 from klab.worker.operations.profiling import Profiling
 
 
-class Operations(Checks, Clocks, Profiling):
+class Operations(Checks, Profiling, Clocks):
     pass

@@ -1,6 +1,8 @@
 """Requests that ask where the time goes."""
 
 import signal
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,43 +12,53 @@ from klab.records import CaseValues, Floor
 from klab.records.profiles import Launch
 from klab.worker import floor, tracing
 from klab.worker.compiling import Compiled, compile_variant
-from klab.worker.operations.base import Base
-from klab.worker.subject import Subject
+from klab.worker.operations.clocks import Clocks
+from klab.worker.subject import Inputs, Subject
 
 
-class Profiling(Base):
+class Profiling(Clocks):
     def timeline(self, case: CaseValues, seed: int) -> list[Launch]:
         return tracing.timeline(*self._call(case, seed), self._device)
 
     def warm_up(self, case: CaseValues, seed: int) -> None:
         """Compiles and tunes, so that later calls run the lines that they ran for the timeline."""
-        run, inputs = self._call(case, seed)
+        run, fresh_inputs = self._call(case, seed)
         for _ in range(2):
-            run(*inputs)
+            run(*fresh_inputs())
 
     def expose(self, case: CaseValues, seed: int, step: int | None) -> None:
-        run, inputs = self._call(case, seed)
+        run, fresh_inputs = self._call(case, seed)
         # The command line asks for this process's stack by signal, which must not interrupt a replay.
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-        tracing.expose(run, inputs, self._device, step)
+        tracing.expose(run, fresh_inputs(), self._device, step)
+
+    def pretend(self, gpu: str) -> None:
+        """Makes tensors that are not on a GPU stand for this card."""
+        cuda.pretend(cuda.CARDS[gpu])
 
     def unsupported_on(self, cases: list[CaseValues], gpu: str) -> list[str | None]:
         subject = self._pretending(gpu, "meta")
         return [subject.unsupported(subject.case(values)) for values in cases]
 
+    def routes_on(self, cases: list[CaseValues], gpu: str) -> list[str]:
+        subject = self._pretending(gpu, "meta")
+        return [subject.variant(subject.case(values)).ref.label for values in cases]
+
     def compile_for(self, case: CaseValues, gpu: str, tensors: str = "meta") -> Compiled:
         subject = self._pretending(gpu, tensors)
-        return compile_variant(subject, subject.case(case), cuda.CARDS[gpu])
+        with self._noting_cuda_files():
+            return compile_variant(subject, subject.case(case), cuda.CARDS[gpu])
 
     def data_sheet_floor(self, case: CaseValues, gpu: str) -> Floor | None:
         cost = self._subject.cost(self._subject.case(case))
         return floor.from_data_sheet(cost, cuda.CARDS[gpu]) if cost else None
 
-    def _call(self, values: CaseValues, seed: int) -> tuple[Any, Any]:
-        case = self._subject.case(values)
-        return self._subject.bind(case), self._subject.inputs(case, seed)
+    def _call(self, values: CaseValues, seed: int) -> tuple[Callable[..., Any], Callable[[], Inputs]]:
+        subject = self._subject
+        case = subject.case(values)
+        return subject.bind(case), partial(subject.spare, subject.inputs(case, seed))
 
     def _pretending(self, gpu: str, tensors: str) -> Subject:
         assert self._opening.kernel and self._opening.variant
-        cuda.pretend(cuda.CARDS[gpu])
+        self.pretend(gpu)
         return Subject(self._opening.kernel, self._opening.variant, torch.device(tensors))

@@ -1,0 +1,68 @@
+"""Every variant of every built-in kernel compiles, and fits the card, for each supported architecture."""
+
+import pytest
+from support import ROOT
+
+from klab.catalog.cases import unique
+from klab.catalog.kernels import find_kernel, kernel_names
+from klab.catalog.variants import AUTO, BASELINE, parse_variant, variant_names
+from klab.cuda import CARDS
+from klab.protocol import Opening
+from klab.records import Status
+from klab.runner.client import Worker, WorkerFailure
+from klab.runner.processes import Nursery
+from klab.workspace import Workspace
+
+GPUS = {"sm_80": "A100", "sm_90": "H100", "sm_100": "B200", "sm_120": "RTX5090"}
+WORKSPACE = Workspace(ROOT)
+VARIANTS = [
+    (kernel, variant)
+    for kernel in kernel_names(WORKSPACE)
+    for variant in variant_names(find_kernel(kernel, WORKSPACE).source)
+    if variant != BASELINE
+]
+
+
+@pytest.fixture(scope="module")
+def nursery():
+    nursery = Nursery()
+    yield nursery
+    nursery.close()
+
+
+def cases_to_compile(kernel, worker, gpu):
+    """For `auto`, a case of each route. For the others, their first case of the suite and their last awkward one."""
+    if worker.label == AUTO:
+        routes = worker.call("routes_on", cases=kernel.suite, gpu=gpu)
+        return list(dict(zip(routes[::-1], kernel.suite[::-1], strict=True)).values())
+    suite, awkward = (
+        [case for case, why in zip(cases, worker.call("unsupported_on", cases=cases, gpu=gpu), strict=True) if not why]
+        for cases in (kernel.suite, kernel.awkward)
+    )
+    return unique([*suite[:1], *awkward[-1:]])
+
+
+@pytest.mark.parametrize(("name", "variant"), VARIANTS)
+def test_it_compiles_for_every_architecture(name, variant, nursery, tmp_path):
+    kernel = find_kernel(name, WORKSPACE)
+    opening = Opening("cpu", kernel.source, parse_variant(variant, kernel.source))
+    worker = Worker(nursery, opening, tmp_path / "stack", 600, environment={"TRITON_INTERPRET": "0"})
+    compiled_for = set()
+    try:
+        for target, gpu in GPUS.items():
+            assert target == f"sm_{CARDS[gpu].arch}"
+            for case in cases_to_compile(kernel, worker, gpu):
+                try:
+                    compiled = worker.call("compile_for", case=case, gpu=gpu)
+                except WorkerFailure as failure:
+                    declared = failure.status == Status.UNAVAILABLE and "needs a GPU of" in str(failure)
+                    assert declared and variant != AUTO, f"{kernel.label(case)} for {target}: {failure}"
+                    continue
+                assert compiled["launches"] or compiled["library_calls"]
+                for launch in compiled["launches"]:
+                    assert launch["resources"]["registers"] > 0
+                    assert launch["resources"]["blocks_per_sm"] > 0, f"it does not fit an {gpu}: {launch}"
+                compiled_for.add(target)
+    finally:
+        worker.close()
+    assert compiled_for == set(GPUS) if variant == AUTO else compiled_for
