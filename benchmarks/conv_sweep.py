@@ -77,7 +77,7 @@ def causal_conv1d_rows() -> Iterator[tuple[Any, list[str]]]:
             yield case(*shape, backward=True), rounds
         for activation in ("none", "silu"):
             yield case(4, 2560, 4096, activation=activation, backward=True), rounds
-            yield usual(layout="channel-last", activation=activation, backward=True), last[::2]
+            yield usual(layout="channel-last", activation=activation, backward=True), last
 
 
 def cross_scan_conv_rows() -> Iterator[tuple[Any, list[str]]]:
@@ -215,7 +215,7 @@ def measure(row: Row) -> str:
     cells, floor, passed = [], 0.0, None
     if GPU:
         floor = floor_us(spec.cost(row.case)["bytes"])
-        cells.append(f"floor {floor:.1f} torch {device_us(spec.reference, input_sets):.0f}")
+        cells.append(f"floor {floor:.1f} torch {device_us(bind(row, 'torch'), input_sets):.0f}")
     for candidate in ("auto", *row.candidates):
         label = candidate.rpartition(":")[2]
         try:

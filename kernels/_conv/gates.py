@@ -1,7 +1,8 @@
 """The strict gate of all three convolutions: each element against the rounding errors that its own sum allows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import sqrt
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,6 +12,17 @@ _CHECKED_AT_ONCE = 1 << 23
 
 # torch's own kernels are the baseline, so their limits are declared and not held against them.
 TORCH_MISSES = [{"gates": ["strict"], "reason": "in 16-bit types torch rounds between its steps"}]
+
+
+def rounded_once(function: Callable[..., Any], *given: Any) -> Any:
+    """Evaluates in float32 where the first argument is narrower, and rounds only the results."""
+    dtype = given[0].dtype
+    if dtype.itemsize >= 4:
+        return function(*given)
+    result = function(
+        *(item.float() if isinstance(item, Tensor) and item.is_floating_point() else item for item in given)
+    )
+    return result.to(dtype) if isinstance(result, Tensor) else tuple(tensor.to(dtype) for tensor in result)
 
 
 def summation_error(terms: int, magnitude: Tensor) -> Tensor:

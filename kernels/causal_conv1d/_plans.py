@@ -58,10 +58,12 @@ def forward_plan(key: Key, final_states: bool, threads: int, vectors: int, steps
 
 @lru_cache(PLANS_KEPT)
 def backward_plan(key: Key, grad_y: Layout, grad_final: tuple[int, ...] | None, steps: int, rounds: int) -> Plan:
-    steps = steps or 8
-    require_positive(steps=steps, rounds=rounds)
     p = Problem.of(key, grad_final is not None)
+    steps = steps or (16 if p.silu else 8)  # SiLU makes the halo dear
+    require_positive(steps=steps, rounds=rounds)
     require_shape("grad_y", grad_y[0], p.x.shape)
+    if grad_y[2] != p.x.dtype:
+        raise TypeError(f"grad_y must be {p.x.dtype}, as x is, not {grad_y[2]}")
     require_shape("grad_final_states", grad_final, p.state_shape)
     views, (batch, dim, length) = [p.x, View.of(grad_y)], p.x.shape
     threads, wide = _BACKWARD_THREADS, p.width > WIDEST_UNROLLED
@@ -75,7 +77,7 @@ def backward_plan(key: Key, grad_y: Layout, grad_final: tuple[int, ...] | None, 
         kernel = p.kernel("any_width", "any_width_backward", views, THREADS=threads, CHANNEL_LAST=p.channel_last)
         block, across, all_rounds = threads, dim, pieces(threads)
     elif p.channel_last:
-        channels = _channels_a_thread(p, p.vector // 2, _TAPS_IN_REGISTERS // 2)
+        channels = _channels_a_thread(p, p.vector // (2 if steps <= 8 else 4), _TAPS_IN_REGISTERS // 2)
         defines = {"CHANNELS": channels, "ALIGNED": min(channels, *(v.alignment(1) for v in views)), "STEPS": steps}
         kernel = p.kernel("channel_last_backward", "channel_last_backward", views, THREADS=threads, **defines)
         lanes = min(32, power_of_two_from(dim // channels))

@@ -24,11 +24,11 @@ def prepare(
     """The kernels' first five arguments. Only the small ones are ever copied."""
     weight, bias = packed_filter(weight, bias)
     if states is not None:
-        states = states.to(x.dtype).contiguous()
+        states = (states if states.dtype is x.dtype else states.to(x.dtype)).contiguous()
     if ids is not None:
         if ids.is_floating_point():
             raise TypeError(f"seq_idx must hold integers, not {ids.dtype}")
-        ids = packed(ids.int())
+        ids = packed(ids if ids.dtype is torch.int32 else ids.int())
     key = (
         layout_of(x),
         weight.shape,

@@ -8,11 +8,18 @@
 
 using Channels = Pack<X, CHANNELS>;
 
-// Zeros outside the row.
-__device__ __forceinline__ Channels load_step(const View& view, Index b, Index d, Index t, Index length) {
-  if (t < 0 || t >= length) return {};
-  if constexpr (ALIGNED == 1) return gather<CHANNELS>(view.at(b, d, t), view.channel_stride, [](int) { return true; });
-  else return load<CHANNELS, ALIGNED>(view.at(b, 0, t) + d);
+// Steps [t, t + N), with zeros outside the row.
+template <int N>
+__device__ __forceinline__ void load_steps(Channels (&steps)[N], const View& view, Index b, Index d, Index t,
+                                           Index length) {
+  const X* first = ALIGNED == 1 ? view.at(b, d) : view.at(b, 0) + d;
+  first += (long long)t * view.step_stride;
+#pragma unroll
+  for (int i = 0; i < N; ++i, first += view.step_stride) {
+    if ((unsigned INDEX)(t + i) >= length) steps[i] = {};
+    else if constexpr (ALIGNED == 1) steps[i] = gather<CHANNELS>(first, view.channel_stride, [](int) { return true; });
+    else steps[i] = load<CHANNELS, ALIGNED>(first);
+  }
 }
 
 // The inputs and sequence ids of steps [t - HALO, t - HALO + Size).
@@ -21,11 +28,9 @@ template <int Size> struct Window {
   int id[Size];
 
   __device__ __forceinline__ Window(const Problem& p, Index b, Index d, Index t) {
+    load_steps(x, p.x, b, d, t - HALO, p.length);
 #pragma unroll
-    for (int i = 0; i < Size; ++i) {
-      x[i] = load_step(p.x, b, d, t + i - HALO, p.length);
-      id[i] = p.id(b, t + i - HALO);
-    }
+    for (int i = 0; i < Size; ++i) id[i] = p.id(b, t + i - HALO);
     if (!STATES || !p.initial || t >= HALO) return;
 #pragma unroll
     for (int i = 0; i < Size; ++i)

@@ -10,7 +10,7 @@
 
 constexpr int STATE_RUNS = STATES ? ceil_div(HALO, STEPS) : 0;
 
-extern "C" __global__ void __launch_bounds__(THREADS) causal_conv1d_channel_last_backward(BACKWARD_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3) causal_conv1d_channel_last_backward(BACKWARD_PARAMETERS) {
   const Problem p = PROBLEM;
   const Index columns = blockDim.x * CHANNELS, across = (dim + columns - 1) / columns;
   const Index slab = blockIdx.x / across, first_channel = blockIdx.x % across * columns;
@@ -24,8 +24,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) causal_conv1d_channel_last
   for (Index run = slab * per_slab + threadIdx.y; run < end; run += blockDim.y) {
     const Index b = (unsigned INDEX)run / (unsigned INDEX)per_row, t = (run - b * per_row - STATE_RUNS) * STEPS;
     Channels incoming[STEPS + HALO];
-#pragma unroll
-    for (int i = 0; i < STEPS + HALO; ++i) incoming[i] = load_step(GRAD_Y, b, d, t + i, length);
+    load_steps(incoming, GRAD_Y, b, d, t, length);
     const Window<STEPS + 2 * HALO> window(p, b, d, t);
 
     float outgoing[STEPS][CHANNELS];

@@ -1,5 +1,7 @@
 """Reads x once and writes y once, in CUDA: the zeros before a row are selected in registers, never stored."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -66,7 +68,7 @@ def backward(
     plan = backward_plan(key, layout_of(grad_y), final_shape, steps, rounds)
 
     grad_x, grad_weight = _empty_output(x, plan), torch.empty_like(operands[1])
-    grad_bias, grad_initial = (None if tensor is None else torch.empty_like(tensor) for tensor in operands[2:4])
+    grad_bias, grad_initial = [None if tensor is None else torch.empty_like(tensor) for tensor in operands[2:4]]
     if x.numel():
         partial = x.new_empty(plan.partial_floats, dtype=torch.float32) if plan.sum_slabs else None
         kernel, grid, block, sizes, _ = plan.launch
@@ -79,12 +81,11 @@ def backward(
         for source, gradient in ((None, grad_weight), (None, grad_bias), (grad_final_states, grad_initial)):
             if gradient is not None:
                 _pass_on(source, gradient)
-    return (
-        grad_x,
-        grad_weight.to(weight.dtype),
-        None if grad_bias is None or bias is None else grad_bias.to(bias.dtype),
-        None if grad_initial is None or initial_states is None else grad_initial.to(initial_states.dtype),
-    )
+    return grad_x, _like(weight, grad_weight), _like(bias, grad_bias), _like(initial_states, grad_initial)
+
+
+def _like(operand: Tensor | None, gradient: Any) -> Any:
+    return gradient if operand is None or operand.dtype is gradient.dtype else gradient.to(operand.dtype)
 
 
 def _empty_output(x: Tensor, plan: Plan) -> Tensor:

@@ -13,8 +13,10 @@ import torch
 from torch import Tensor
 
 from .._conv.families import ITEM_BYTES, Dtype, Family, activations, biases, parameters, remarks, require_range
+from .._conv.gates import rounded_once
 from ._gates import gates
-from ._reference import Arguments, evaluate
+from ._reference import Arguments
+from .torch import run as in_torch
 
 CLOCK = "device"
 
@@ -88,7 +90,7 @@ def inputs(case: Case) -> tuple[Any, ...]:
 
 
 def reference(*given: Any) -> Tensor | tuple[Tensor, ...]:
-    return evaluate(Arguments(*given))
+    return rounded_once(in_torch, *given)
 
 
 def outputs(*given: Any) -> list[Tensor]:

@@ -3,10 +3,10 @@
 from typing import Any
 
 from .._conv.gates import TORCH_MISSES as MISSES
-from .spec import reference
+from ._reference import Arguments, evaluate
 
 __all__ = ["MISSES", "run"]
 
 
 def run(*given: Any) -> Any:
-    return reference(*given)
+    return evaluate(Arguments(*given))

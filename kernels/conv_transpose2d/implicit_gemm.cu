@@ -89,6 +89,16 @@ __device__ __forceinline__ void multiply(float (&sums)[4], const uint4& weights,
   else klab::mma_bf16(sums, a, b);
 }
 
+__device__ __forceinline__ void start_sums(Sums& sums, const X* bias, Index channels) {
+#pragma unroll
+  for (int half = 0; half < 2 * CHANNEL_TILES; ++half) {
+    const int channel = 8 * half + threadIdx.x % 32 / 4;
+    const float start = bias && channel < channels ? read(bias + channel) : 0.0f;
+#pragma unroll
+    for (int i = 0; i < 2 * PIXEL_TILES; ++i) sums[half / 2][i / 2][half % 2 * 2 + i % 2] = start;
+  }
+}
+
 // One tap of one stage. `slots` are the rows that this lane names to ldmatrix, one for each two pixel tiles.
 __device__ __forceinline__ void add_tap(Sums& sums, const uint4* weights, const uint4* inputs,
                                         const int (&slots)[PIXEL_TILES / 2]) {
@@ -111,8 +121,8 @@ __device__ __forceinline__ void add_tap(Sums& sums, const uint4* weights, const 
 
 // Stores the sums, 16 channels at a time. Thread by thread, `offsets` say where in a channel of y the block's outputs
 // go, with the phases of each place side by side; they are negative outside it.
-__device__ __forceinline__ void store_outputs(const Sums& sums, float* staged, X* y, const X* bias, Index y_channel,
-                                              Index channels, const Index (&offsets)[PIXEL_TILES / 4]) {
+__device__ __forceinline__ void store_outputs(const Sums& sums, float* staged, X* y, Index y_channel, Index channels,
+                                              const Index (&offsets)[PIXEL_TILES / 4]) {
   constexpr int PITCH = PIXELS + 8, PHASE_PITCH = 16 * PITCH + 32 / PHASES / 2 * 2;  // padded against bank conflicts
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   float* own = staged + warp % PHASES * PHASE_PITCH + lane / 4 * PITCH + warp / PHASES * WARP_PIXELS + lane % 4 * 2;
@@ -121,12 +131,10 @@ __device__ __forceinline__ void store_outputs(const Sums& sums, float* staged, X
     if (m) __syncthreads();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int channel = 16 * m + 8 * half + lane / 4;
-      const float added = bias && channel < channels ? read(bias + channel) : 0.0f;
 #pragma unroll
       for (int n = 0; n < PIXEL_TILES; ++n)
         *reinterpret_cast<float2*>(own + 8 * half * PITCH + 8 * n) =
-            make_float2(sums[m][n][2 * half] + added, sums[m][n][2 * half + 1] + added);
+            make_float2(sums[m][n][2 * half], sums[m][n][2 * half + 1]);
     }
     __syncthreads();
 #pragma unroll
@@ -156,7 +164,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const Index box_width = box_columns * Columns::STRIDE, box_height = box_rows * Rows::STRIDE;
   Index rest = blockIdx.x;
   const int phase_block = take_digit(rest, PHASE_BLOCKS), row_phase = take_digit(rest, Rows::STRIDE);
-  const Index channel_block = take_digit(rest, channel_blocks);
+  const Index channel_block = take_digit(rest, channel_blocks), first_out = channel_block * BLOCK_CHANNELS;
   const Index first_column = take_digit(rest, (out_width + box_width - 1) / box_width) * box_columns;
   const Index first_row = take_digit(rest, (out_height + box_height - 1) / box_height) * box_rows;
   const Index group = take_digit(rest, groups), first_image = rest * box_images;
@@ -190,12 +198,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     slots[n / 2] = (p.image < box_images ? window.number(p) : 0) + ROW_HALO * window.columns + across.first_offset -
                    leftmost + lane / 8 % 2 * SLOTS;
   }
+  Sums sums;
+  start_sums(sums, bias ? bias + group * group_out + first_out : nullptr, group_out - first_out);
   inputs.put(shared + WEIGHT_VECTORS);
   klab::cp_async_wait<0>();
   __syncthreads();
 
   // Multiply each stage while the next one arrives.
-  Sums sums = {};
 #pragma unroll 1
   for (Index stage = 0; stage < stages; ++stage) {
     const uint4* current = shared + stage % 2 * STAGE_VECTORS;
@@ -221,7 +230,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   }
 
   // Store.
-  const Index y_channel = out_height * out_width, first_out = channel_block * BLOCK_CHANNELS;
+  const Index y_channel = out_height * out_width;
   Index offsets[PIXEL_TILES / 4];
 #pragma unroll
   for (int o = 0; o < PIXEL_TILES / 4; ++o) {
@@ -232,7 +241,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const bool inside = p.image < images && row < out_height && column < out_width;
     offsets[o] = inside ? (first_image + p.image) * groups * group_out * y_channel + row * out_width + column : -1;
   }
-  const Index channel = group * group_out + first_out;
-  store_outputs(sums, reinterpret_cast<float*>(shared), y + channel * y_channel, bias ? bias + channel : nullptr,
-                y_channel, group_out - first_out, offsets);
+  store_outputs(sums, reinterpret_cast<float*>(shared), y + (group * group_out + first_out) * y_channel, y_channel,
+                group_out - first_out, offsets);
 }

@@ -13,9 +13,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._conv.families import ITEM_BYTES, Dtype, Family, activations, biases, parameters, remarks, require_range
+from .._conv.gates import rounded_once
 from ._gates import gates
 from ._geometry import Axis, Layer
-from ._problem import tf32_allowed
+from ._problem import Pair, Problem, key_of, tf32_allowed
 
 CLOCK = "device"
 
@@ -109,11 +110,11 @@ def inputs(case: Case) -> tuple[Any, ...]:
 
 
 def reference(*given: Any) -> Tensor:
-    return F.conv_transpose2d(*given)
+    return rounded_once(F.conv_transpose2d, *given)
 
 
-def outputs(*given: Any) -> Tensor:
-    return reference(*(item.to("meta") if isinstance(item, Tensor) else item for item in given))
+def outputs(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Pair) -> Tensor:
+    return torch.empty(Problem.of(key_of(x, weight, bias, *options)).layer.output_shape, dtype=x.dtype, device="meta")
 
 
 def check(case: Case, inputs: tuple[Any, ...], output: Tensor) -> Iterator[tuple[Any, ...]]:

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import torch.nn.functional as F
+from torch import Tensor
+
 from .._conv.gates import TORCH_MISSES as MISSES
-from .spec import reference
 
 __all__ = ["MISSES", "run"]
 
 
-def run(*given: Any) -> Any:
-    return reference(*given)
+def run(*given: Any) -> Tensor:
+    return F.conv_transpose2d(*given)

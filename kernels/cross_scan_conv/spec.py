@@ -10,11 +10,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from .._conv.families import ITEM_BYTES, Dtype, Family, activations, biases, parameters, remarks, require_range
-from .._conv.gates import error_and_bound, slices, summation_error
+from .._conv.gates import error_and_bound, rounded_once, slices, summation_error
+from .torch import run as four_scans
 
 CLOCK = "device"
 
@@ -67,12 +67,7 @@ def inputs(case: Case) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def reference(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    taps = weight.reshape(x.shape[1], 1, weight.shape[-1])
-
-    def scan(planes: Tensor) -> Tensor:
-        return F.conv1d(planes.flatten(2), taps, bias, padding=taps.shape[2] // 2, groups=len(taps)).view(planes.shape)
-
-    return x + scan(x) + scan(x.flip(3)).flip(3) + scan(x.mT).mT + scan(x.mT.flip(3)).flip(3).mT
+    return rounded_once(four_scans, x, weight, bias)
 
 
 def outputs(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -1,0 +1,191 @@
+"""Each set of options is a build of its own, so the tests vary shapes and strides within a few sets."""
+
+import random
+from math import nan
+
+import pytest
+import torch
+
+from klab import cuda
+from klab.kernels.causal_conv1d import one_pass, spec
+from klab.kernels.causal_conv1d._gates import gates
+from klab.kernels.causal_conv1d._reference import Arguments
+
+LAYOUTS = ["channel-first", "channel-last"]
+
+
+def rows(values, device, dim=1, layout="channel-first", dtype=torch.float32):
+    """One batch entry with these values in every channel."""
+    x = torch.tensor(values, dtype=dtype, device=device).expand(1, dim, -1)
+    return x.contiguous() if layout == "channel-first" else x.mT.contiguous().mT
+
+
+def taps(device, dim=1, dtype=torch.float32):
+    return rows([1, 2, 3, 4], device, dim, dtype=dtype)[0]
+
+
+def holds(tensor, values):
+    return torch.allclose(tensor.cpu().double(), torch.tensor(values).double(), rtol=0, atol=0, equal_nan=True)
+
+
+def missed_gates(arguments, output):
+    return [name for name, error, bound, _ in gates(arguments, output) if not (error <= bound).all()]
+
+
+def test_offsets_beyond_32_bits_do_not_wrap(device):
+    # Untouched pages cost no memory.
+    x = torch.empty(2**32 + 64, dtype=torch.bfloat16, device=device).as_strided((5, 8, 8), (2**30, 8, 1))
+    x.copy_(torch.randn(5, 8, 8))
+    arguments = Arguments(x, taps(device, 8, torch.bfloat16))
+    assert not missed_gates(arguments, one_pass.run(*arguments))
+
+
+@pytest.mark.parametrize("shape", [(1, 65536, 4), (65536, 1, 4)])
+def test_no_axis_is_limited_by_the_grid(device, shape):
+    x = rows([1, 2, 3, 4], device).expand(shape).contiguous()
+    assert holds(one_pass.run(x, rows([1, 10], device, shape[1])[0]), [10, 21, 32, 43])
+
+
+def test_a_slice_of_a_fused_projection_is_taken_as_it_is(device):
+    x = rows([1, 2, 3, 4, 5], device, 514).repeat(2, 1, 1).mT.contiguous()[..., 128:512].mT
+    y = one_pass.run(x, taps(device, 384))
+    assert holds(y, [4, 11, 20, 30, 40])
+    assert y.mT.is_contiguous()
+
+
+def test_a_view_may_start_off_a_boundary(device):
+    x = torch.ones(17, device=device)[1:].view(1, 2, 8)
+    assert holds(one_pass.run(x, taps(device, 2)), [4, 7, 9, 10, 10, 10, 10, 10])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("length", [5, 65, 4099])
+def test_packed_sequences_with_and_without_a_state(device, layout, length):
+    x = rows([1, 2, 3, 4, 5] + [9] * (length - 5), device, 8, layout)
+    ids = torch.tensor([[0, 0, 0, 1, 1] + [-1] * (length - 5)], device=device)
+    for state, expected in ((None, [4, 11, 20, 16, 32]), (rows([7, 8, 9], device, 8), [54, 37, 29, 16, 32])):
+        with cuda.checked():
+            y, final = one_pass.run(x, taps(device, 8), None, None, state, True, ids)
+        assert holds(y, expected + [0] * (length - 5))
+        assert holds(final, [0, 4, 5] if length == 5 else [0, 0, 0])
+
+
+@pytest.mark.parametrize("length", [1025, 1026, 1027])
+def test_the_final_state_may_straddle_two_blocks(device, length):
+    x = rows([1] * length, device, 2)
+    y, final = one_pass.run(x, taps(device, 2), return_final_states=True)
+    assert holds(y, [4, 7, 9] + [10] * (length - 3))
+    assert holds(final, [1, 1, 1])
+    assert torch.equal(one_pass.run(x, taps(device, 2)), y)
+
+
+def test_a_row_shorter_than_the_state(device):
+    x, state = rows([5], device), rows([1, 2, 3], device)
+    y, final = one_pass.run(x, taps(device), None, None, state, True)
+    assert holds(y, [34]) and holds(final, [2, 3, 5])
+    grad_x, _, _, grad_state = one_pass.backward(x, taps(device), None, None, state, None, 0 * y, 10 * state)
+    assert holds(grad_x, [30]) and holds(grad_state, [0, 10, 20])
+
+
+def test_the_gradient_of_a_sum_has_no_strides(device):
+    x, ones = rows([1, 2, 3, 4, 5], device), torch.ones(1, device=device).expand(1, 1, 5)
+    grad_x, grad_weight, grad_bias, grad_state = one_pass.backward(
+        x, taps(device), None, None, 0 * x[..., :3], None, ones
+    )
+    assert holds(grad_x, [10, 10, 9, 7, 4]) and holds(grad_weight, [3, 6, 10, 15]) and holds(grad_state, [1, 3, 6])
+    assert grad_bias is None
+
+
+def test_a_nan_stays_in_its_row_and_sequence(device):
+    x = torch.ones(1, 3, 9, device=device)
+    x[0, 1, [1, 8]] = nan
+    clean = [4, 7, 9, 10, 10, 10, 10, 10, 10]
+    assert holds(one_pass.run(x, taps(device, 3)), [clean, [4, nan, nan, nan, nan, 10, 10, 10, nan], clean])
+    ids = torch.tensor([[0, 0, 1, 1, 1, 1, 1, 1, -1]], device=device)
+    y, _ = one_pass.run(x, taps(device, 3), return_final_states=True, seq_idx=ids)
+    assert holds(y[0, 1], [4, nan, 4, 7, 9, 10, 10, 10, 0])
+
+
+@pytest.mark.parametrize("shape", [(0, 2, 5), (2, 0, 5), (2, 2, 0)])
+def test_empty_inputs_pass_their_state_on(device, shape):
+    x, state = torch.ones(shape, device=device), torch.randn(*shape[:2], 3, device=device)
+    y, final = one_pass.run(x, taps(device, shape[1]), None, None, state, True)
+    grad_x, grad_weight, _, grad_state = one_pass.backward(x, taps(device, shape[1]), None, None, state, None, y, final)
+    assert y.shape == grad_x.shape == shape
+    assert torch.equal(final, state) and torch.equal(grad_state, state) and not grad_weight.any()
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        ({"x": torch.ones(2, 5)}, "x must have shape"),
+        ({"x": torch.ones(1, 2, 5).double()}, "expected float32"),
+        ({"weight": torch.ones(3, 4)}, "weight must have shape"),
+        ({"bias": torch.ones(3)}, "bias must have shape"),
+        ({"activation": "relu"}, "activation must be"),
+        ({"initial_states": torch.ones(1, 2, 4)}, "initial_states must have shape"),
+        ({"seq_idx": torch.ones(1, 4).int()}, "seq_idx must have shape"),
+        ({"seq_idx": torch.ones(1, 5)}, "must hold integers"),
+        ({"grad_y": torch.ones(1, 2, 4)}, "grad_y must have shape"),
+        ({"grad_y": torch.ones(1, 2, 5).half()}, "grad_y must be torch.float32"),
+        ({"threads": 48}, "multiple of 32"),
+    ],
+)
+def test_bad_operands_are_refused(wrong, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        one_pass.run(**{"x": torch.ones(1, 2, 5), "weight": torch.ones(2, 4), **wrong})
+
+
+ALL_OPTIONS = {"activation": "silu", "states": True, "seq_idx": True}
+ODD_LENGTHS = [3, 5, 7, 9, 37, 131, 1031]
+
+
+@pytest.mark.parametrize("backward", [False, True])
+@pytest.mark.parametrize(
+    ("options", "dims", "lengths"),
+    [
+        ({}, [1, 3, 10], [4, 48, 1028, 5000]),
+        ({"dtype": "bfloat16", **ALL_OPTIONS}, [2, 3, 10], ODD_LENGTHS),
+        ({"dtype": "float16", "width": 11, "sliced": True, "states": True}, [2, 5], ODD_LENGTHS),
+        ({"dtype": "bfloat16", "layout": "channel-last", **ALL_OPTIONS}, [8, 24, 136], [2, 3, 17, 130]),
+        ({"width": 7, "layout": "channel-last", "sliced": True, "bias": False}, [3, 35], ODD_LENGTHS),
+        ({"width": 131, **ALL_OPTIONS}, [2, 3], [1, 37, 300]),
+    ],
+)
+def test_random_shapes_agree_with_float64(device, options, dims, lengths, backward):
+    draw = random.Random(0)
+    torch.manual_seed(0)
+    for length in lengths:
+        case = spec.Case(draw.randint(1, 3), draw.choice(dims), length, backward=backward, **options)
+        with torch.device(device):
+            arguments = Arguments(*spec.inputs(case))
+        assert not missed_gates(arguments, one_pass.run(*arguments)), case
+
+
+def test_gradients_do_not_depend_on_the_order_of_threads(device):
+    with torch.device(device):
+        arguments = spec.inputs(spec.Case(3, 2, 8192, backward=True))
+    runs = []
+    for seed in (1, 0):
+        cuda.set_schedule_seed(seed)
+        runs.append(one_pass.run(*arguments))
+    assert all(map(torch.equal, *runs))
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_the_gates_notice_one_wrong_element_of_any_output(backward):
+    torch.manual_seed(0)
+    arguments = Arguments(*spec.inputs(spec.Case(2, 3, 20, backward=backward, **ALL_OPTIONS)))
+    right = spec.reference(*arguments)
+    assert not missed_gates(arguments, right)
+    for index in range(len(right)):
+        wrong = [tensor.contiguous().clone() for tensor in right]
+        wrong[index].view(-1)[0] += 0.01
+        assert len(missed_gates(arguments, wrong)) == 1
+
+
+def test_verify_passes_every_variant(lab):
+    sizes = ("--batch", 2, "--dim", 3, "--length", 37, "--dtype", "bfloat16", "--activation", "silu")
+    outcome = lab.run("verify", "causal_conv1d", "--all", *sizes, "--case", "normal,huge", "--json")
+    for variant in ("auto", "one_pass", "padded"):
+        assert [check["status"] for check in outcome.checks(variant)] == ["pass", "pass"]

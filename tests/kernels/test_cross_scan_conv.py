@@ -1,0 +1,95 @@
+import random
+
+import pytest
+import torch
+
+from klab import cuda
+from klab.kernels.cross_scan_conv import naive, spec, stencil
+
+
+def passes(x, weight, bias, y):
+    return all((error <= bound).all() for _, error, bound, _ in spec.check(None, (x, weight, bias), y))
+
+
+def draw_inputs(device, *sizes, **options):
+    with torch.device(device):
+        return spec.inputs(spec.Case(*sizes, **options))
+
+
+@pytest.mark.parametrize("run", [spec.reference, naive.run, stencil.run])
+def test_a_case_worked_by_hand(device, run):
+    x, weight, bias = (
+        torch.tensor(values, device=device) for values in ([[[[1.0, 2, 3], [4, 5, 6]]]], [[[1.0, 10, 100]]], [0.5])
+    )
+    expected = torch.tensor([[1749, 1597, 1338], [975, 1720, 1059]], device=device)
+    assert (run(x, weight, bias) == expected).all()
+    assert (run(x, weight, None) == expected - 2).all()
+
+
+@pytest.mark.parametrize(
+    ("k", "dtype", "knobs", "heights", "widths"),
+    [
+        (3, "float32", {"rows": 4}, [4, 7, 30, 56], [32, 56, 512]),
+        (3, "float32", {"rows": 1}, [1, 2, 9], [1, 3, 9]),
+        (7, "float32", {"rows": 3, "source": "staged"}, [3, 4, 7, 14], [3, 5, 7, 13]),
+        (7, "bfloat16", {"rows": 4, "source": "staged"}, [4, 5, 14], [6, 10, 14]),
+        (5, "float16", {"rows": 2, "source": "cached"}, [2, 3, 17], [8, 24, 520]),
+        (7, "float32", {"rows": 5, "source": "cached"}, [5, 6, 23], [3, 131]),
+        (7, "float32", {}, [1, 2], [1, 2, 9]),
+        (17, "float32", {}, [3, 20], [4, 21]),
+    ],
+)
+def test_random_shapes_agree_with_the_four_scans(device, k, dtype, knobs, heights, widths):
+    draw = random.Random(0)
+    torch.manual_seed(0)
+    for height in heights:
+        for width in widths:
+            inputs = draw_inputs(device, draw.randint(1, 3), draw.randint(1, 11), height, width, k, dtype)
+            with cuda.checked():
+                assert passes(*inputs, stencil.run(*inputs, **knobs)), inputs[0].shape
+
+
+@pytest.mark.parametrize("run", [naive.run, stencil.run])
+def test_views_are_read_in_place(device, run):
+    x, weight, bias = draw_inputs(device, 3, 4, 9, 9)
+    shifted = x.flatten()[1 : 1 + 3 * 4 * 49].view(3, 4, 7, 7)
+    for view in (x[::2, :, 1:8, 2:], x[..., :7, :7].mT, x[:1, :, :7, :1].expand(2, 4, 7, 7), shifted):
+        assert passes(view, weight, bias, run(view, weight, bias))
+
+
+def test_offsets_beyond_32_bits_do_not_wrap(device):
+    small, weight, bias = draw_inputs(device, 5, 2, 4, 8, dtype="bfloat16")
+    x = small.new_empty(2**32 + 64).as_strided(small.shape, (2**30, 32, 8, 1)).copy_(small)
+    assert passes(small, weight, bias, stencil.run(x, weight, bias))
+
+
+def test_a_nan_stays_in_its_plane(device):
+    x, weight, bias = draw_inputs(device, 1, 3, 7, 7)
+    x[0, 1] = torch.nan
+    assert torch.equal(stencil.run(x, weight, bias).isnan(), x.isnan())
+
+
+@pytest.mark.parametrize("shape", [(0, 2, 4, 4), (1, 2, 0, 4), (1, 2, 4, 0)])
+def test_empty_inputs_give_empty_outputs(device, shape):
+    assert stencil.run(torch.ones(shape, device=device), torch.ones(2, 3, device=device)).shape == shape
+
+
+@pytest.mark.parametrize(
+    ("shapes", "words"),
+    [
+        ([(2, 4, 4), (2, 3), (2,)], "x must have shape"),
+        ([(1, 2, 4, 4), (2, 4), (2,)], "K odd"),
+        ([(1, 2, 4, 4), (3, 3), (2,)], "weight must have shape"),
+        ([(1, 2, 4, 4), (2, 3), (3,)], "bias must have shape"),
+    ],
+)
+def test_bad_operands_are_refused(shapes, words):
+    with pytest.raises(ValueError, match=words):
+        stencil.run(*map(torch.ones, shapes))
+
+
+def test_verify_passes_every_variant(lab):
+    outcome = lab.run("verify", "cross_scan_conv", "--all", "--channels", 5, "--height", 7, "--width", 7, "--json")
+    for variant in ("auto", "naive", "stencil"):
+        assert {check["status"] for check in outcome.checks(variant)} == {"pass"}
+    assert "must be odd" in lab.run("verify", "cross_scan_conv", "--k", 4, status=2).stderr
