@@ -13,7 +13,7 @@ from klab.runner import sanitizer
 from klab.runner.shrinking import least_failing
 from klab.worker import edges, poison
 from klab.worker.subject import Subject
-from klab.worker.tensors import copied, pieces
+from klab.worker.tensors import copied, fingerprint, pieces
 from klab.workspace import Workspace
 
 seeded = settings(derandomize=True, max_examples=40, deadline=None, database=None)
@@ -69,6 +69,15 @@ def test_a_copy_keeps_strides_and_shared_storage(shape, dtype):
     assert torch.equal(copy["view"], view)
     copy["whole"][0].zero_()
     assert view.any() and not copy["view"].any()
+
+
+@seeded
+@given(shapes, dtypes, st.integers(0, 10**6))
+def test_any_flipped_bit_changes_the_fingerprint(shape, dtype, place):
+    values = torch.arange(torch.Size(shape).numel()).to(dtype).view(shape)
+    before, raw = fingerprint(values), values.view(-1).view(torch.uint8)
+    raw[place % len(raw)] ^= 1 << place % 8
+    assert fingerprint(values) != before
 
 
 @seeded
