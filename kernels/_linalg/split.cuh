@@ -6,6 +6,9 @@
 
 constexpr unsigned ALL_LANES = 0xffffffffu;
 
+// A value that all lanes share. Once the compiler knows that, it spares registers and divergence checks.
+__device__ __forceinline__ int uniform(int value) { return __shfl_sync(ALL_LANES, value, 0); }
+
 // Two neighbouring values, packed as a tensor-core operand wants them.
 __device__ __forceinline__ void split(float first, float second, unsigned& hi, unsigned& lo) {
   hi = klab::pack_f16(first, second);

@@ -3,9 +3,13 @@
 // Rows come in chunks of 16, dealt round the team; a warp keeps up to SLOTS of them. Within a chunk, lane 4g + t
 // holds columns g + 8q and rows 2t, 2t + 1, 2t + 8, 2t + 9. That is the tensor cores' layout for the strip's
 // transpose, and it also spreads every column over all warps, which the panel factorization wants.
+//
+// Defines: WARPS a block, SLOTS, CLUSTER (blocks a team), SHARED_BYTES and CONTIGUOUS_ROWS (of the input).
+// Limit: 16·SLOTS·WARPS·CLUSTER rows.
 #pragma once
 
 #include <klab/cluster.cuh>
+#include <klab/copy.cuh>
 
 #include "../_linalg/split.cuh"
 #include "_householder.cuh"
@@ -15,10 +19,24 @@ constexpr int TEAM = WARPS * CLUSTER;
 static_assert(TEAM >= 2, "the two chunks on the diagonal must both be first in their warps");
 static_assert(CLUSTER <= WARPS, "one warp writes to each block of the cluster");
 
+#if CLUSTER > 1
+#define TEAM_SHAPE __cluster_dims__(CLUSTER, 1, 1)
+#else
+#define TEAM_SHAPE
+#endif
+#define TEAM_KERNEL extern "C" __global__ void TEAM_SHAPE __launch_bounds__(32 * WARPS, (SLOTS > 4 ? 8 : 16) / WARPS)
+
+// Factoring applies the panels' transposes from first to last, to ever fewer rows, so the slots run downward.
+// Forming Q applies the panels themselves from last to first, to ever more rows, so the slots run upward.
+#ifndef FORMING_Q
+#define FORMING_Q 0
+#endif
+constexpr int SLOT_STEP = FORMING_Q ? -TEAM : TEAM;
+
 // A finished panel as its successors read it: V and T, times REFLECTOR_SCALE, split into fp16 operands.
 constexpr float REFLECTOR_SCALE = 256.0f;
 constexpr int CHUNK_WORDS = CHUNK_ROWS * WIDTH;  // 8 × 8 matrices of 32 words: [column octet][hi, lo][row half]
-constexpr int T_WORDS = 3 * 2 * 32 * 4;          // Tᵀ's three nonzero 16 × 16 tiles: [tile][hi, lo][lane][4]
+constexpr int T_WORDS = 3 * 2 * 32 * 4;          // the three nonzero 16 × 16 tiles: [tile][hi, lo][lane][4]
 
 struct __align__(16) Shared {
   unsigned v[WARPS][SLOTS][CHUNK_WORDS];
@@ -26,7 +44,7 @@ struct __align__(16) Shared {
     float4 partial_w[WARPS][4][2][32];  // each warp's share of VᵀC: [column octet][half of V][lane]
     struct {
       float gram[WIDTH][WIDTH + 4];
-      float t_transposed[WIDTH][WIDTH + 2];
+      float t[WIDTH][WIDTH + 2];
     } panel;
   };
   unsigned t[T_WORDS];
@@ -43,8 +61,13 @@ struct __align__(16) Shared {
   int task, panels_ready;
 };
 
+static_assert(sizeof(Shared) <= SHARED_BYTES, "_teams.py must ask for enough shared memory");
+
 __device__ __forceinline__ int lane_index() { return threadIdx.x & 31; }
 __device__ __forceinline__ int warp_index() { return threadIdx.x >> 5; }
+
+// Lane 4g + t keeps the reflector of column g + 8t.
+__device__ __forceinline__ int kept_column() { return (lane_index() >> 2) + 8 * (lane_index() & 3); }
 
 __device__ __forceinline__ int block_rank() {
 #if CLUSTER > 1
@@ -53,6 +76,19 @@ __device__ __forceinline__ int block_rank() {
   return 0;
 #endif
 }
+
+__device__ __forceinline__ int team_member() { return uniform(warp_index() * CLUSTER + block_rank()); }
+
+// Also a cluster's last act: no block may leave while another can still read its shared memory.
+__device__ __forceinline__ void sync_team() {
+#if CLUSTER > 1
+  klab::cluster_sync();
+#else
+  __syncthreads();
+#endif
+}
+
+__device__ __forceinline__ int ceil_div(int count, int size) { return (count + size - 1) / size; }
 
 struct Add {
   __device__ float operator()(float a, float b) const { return a + b; }
@@ -100,33 +136,40 @@ __device__ __forceinline__ float over_team(Shared& shared, int copy, const float
 
 struct Strip {
   float c[SLOTS][4][4];  // [slot][column octet q][row r]
-  int chunk;             // the chunk in slot 0; slot s has chunk + s·TEAM
+  int chunk;             // the chunk in slot 0; slot s has chunk + s·SLOT_STEP
   int active;            // how many slots hold rows of the matrix
   int retired;           // how many chunks have left through slot 0
   int rows, columns;     // of the matrix, and of this strip
 
   __device__ __forceinline__ int column(int q) const { return (lane_index() >> 2) + 8 * q; }
 
+  __device__ static constexpr int rows_down(int slot, int r) { return slot * SLOT_STEP * CHUNK_ROWS + (r & 1) + 8 * (r >> 1); }
+
   __device__ __forceinline__ int row(int slot, int r) const {
-    return (chunk + slot * TEAM) * CHUNK_ROWS + 2 * (lane_index() & 3) + (r & 1) + 8 * (r >> 1);
+    return chunk * CHUNK_ROWS + 2 * (lane_index() & 3) + rows_down(slot, r);
   }
 
-  // Reads the strip that starts at `first`, and scales its columns.
-  __device__ __forceinline__ void load(Shared& shared, const float* first, long long row_stride,
-                                       long long column_stride) {
-    chunk = warp_index() * CLUSTER + block_rank();
-    active = ((rows + CHUNK_ROWS - 1) / CHUNK_ROWS - chunk + TEAM - 1) / TEAM;
+  // Reads the strip whose row 0 is at `first`, from `first_chunk` down.
+  __device__ __forceinline__ void load(const float* first, long long row_stride, long long column_stride,
+                                       int first_chunk = 0) {
+    chunk = first_chunk + team_member();
+    active = ceil_div(ceil_div(rows, CHUNK_ROWS) - chunk, TEAM);
     retired = 0;
-    float largest[4] = {};
+    if (CONTIGUOUS_ROWS) column_stride = 1;
+    first = klab::computed_once(first + row(0, 0) * row_stride + column(0) * column_stride);
 #pragma unroll
     for (int s = 0; s < SLOTS; ++s)
 #pragma unroll
-      for (int r = 0; r < 4; ++r)
+      for (int r = 0; r < 4; ++r) {
+        const float* line = klab::computed_once(first + rows_down(s, r) * row_stride);
 #pragma unroll
-        for (int q = 0; q < 4; ++q) {
-          const bool inside = row(s, r) < rows && column(q) < columns;
-          c[s][q][r] = inside ? __ldcs(first + row(s, r) * row_stride + column(q) * column_stride) : 0.0f;
-        }
+        for (int q = 0; q < 4; ++q)
+          c[s][q][r] = row(s, r) < rows && column(q) < columns ? line[8 * q * column_stride] : 0.0f;
+      }
+  }
+
+  __device__ __forceinline__ void scale_columns(Shared& shared) {
+    float largest[4] = {};
 #pragma unroll
     for (int s = 0; s < SLOTS; ++s)
 #pragma unroll
@@ -144,11 +187,12 @@ struct Strip {
   // Writes a slot to the strip of H that starts at `first`.
   __device__ __forceinline__ void store(int slot, float* first, int row_stride) const {
 #pragma unroll
-    for (int r = 0; r < 4; ++r)
+    for (int r = 0; r < 4; ++r) {
+      float* line = klab::computed_once(first + column(0) + (long long)row(slot, r) * row_stride);
 #pragma unroll
       for (int q = 0; q < 4; ++q)
-        if (row(slot, r) < rows && column(q) < columns)
-          __stcs(first + (long long)row(slot, r) * row_stride + column(q), c[slot][q][r]);
+        if (row(slot, r) < rows && column(q) < columns) line[8 * q] = c[slot][q][r];
+    }
   }
 
   // Slot 0 has become rows of R: writes it, and moves the others up.
@@ -165,6 +209,10 @@ struct Strip {
     retired += 1;
   }
 };
+
+// Where the three tiles lie in the triangle that is applied: Tᵀ, or T when forming Q.
+__device__ constexpr int t_tile_row(int tile, bool for_q = FORMING_Q) { return for_q ? tile >> 1 : tile > 0; }
+__device__ constexpr int t_tile_column(int tile, bool for_q = FORMING_Q) { return for_q ? tile > 0 : tile >> 1; }
 
 // Where a matrix's finished panels lie. Panel k has its T, then its V from chunk 2k down.
 struct Panels {

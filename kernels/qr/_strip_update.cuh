@@ -1,9 +1,6 @@
-// Applies finished panels to a strip, C ← C − V·(Tᵀ·(VᵀC)), as they appear. All three products are split products
-// on tensor cores, computed transposed so that the strip in registers is both an operand and the result.
+// Applies a finished panel to a strip: C ← C − V·(Tᵀ·(VᵀC)), or with T when forming Q. All three products are split
+// products on tensor cores, computed transposed so that the strip in registers is both an operand and the result.
 #pragma once
-
-#include <klab/copy.cuh>
-#include <klab/sync.cuh>
 
 #include "_strip.cuh"
 
@@ -11,10 +8,10 @@ constexpr float REFLECTOR_UNSCALE = 1.0f / REFLECTOR_SCALE;
 
 // A warp needs only its own rows of V, so it fetches and awaits them by itself: one group of copies a slot.
 __device__ __forceinline__ void fetch_v(Shared& shared, const Strip& strip, const Panels& panels, int k, int slot) {
-  const int chunk = strip.chunk + slot * TEAM;
-  if (slot < strip.active && chunk >= 2 * k) {
+  const int chunk = strip.chunk + slot * SLOT_STEP;
+  if (chunk >= 2 * k && chunk < panels.chunks) {
     unsigned* to = shared.v[warp_index()][strip.retired + slot] + 4 * lane_index();
-    const unsigned* from = panels.v(k, chunk) + 4 * lane_index();
+    const unsigned* from = klab::computed_once(panels.v(k, chunk) + 4 * lane_index());
 #pragma unroll
     for (int word = 0; word < CHUNK_WORDS; word += 128) klab::cp_async_16(to + word, from + word);
   }
@@ -22,8 +19,16 @@ __device__ __forceinline__ void fetch_v(Shared& shared, const Strip& strip, cons
 }
 
 __device__ __forceinline__ void fetch_t(Shared& shared, const Panels& panels, int k) {
-  for (int word = 4 * threadIdx.x; word < T_WORDS; word += 4 * 32 * WARPS)
-    klab::cp_async_16(shared.t + word, panels.t(k) + word);
+  const unsigned* from = klab::computed_once(panels.t(k) + 4 * threadIdx.x);
+#pragma unroll
+  for (int word = 0; word < T_WORDS; word += 4 * 32 * WARPS)
+    if (word + 4 * threadIdx.x < T_WORDS) klab::cp_async_16(shared.t + 4 * threadIdx.x + word, from + word);
+}
+
+__device__ __forceinline__ void fetch_panel(Shared& shared, const Strip& strip, const Panels& panels, int k) {
+  fetch_t(shared, panels, k);
+#pragma unroll
+  for (int s = 0; s < SLOTS; ++s) fetch_v(shared, strip, panels, k, s);
 }
 
 template <int SLOT = 0>
@@ -51,7 +56,7 @@ __device__ __forceinline__ void multiply_by_v(float (&w)[2][4][4], const Shared&
   }
 }
 
-// This warp's rows' share of VᵀC.
+// This warp's rows' share of W = VᵀC. Returns once every warp's is posted, and T has arrived.
 __device__ __forceinline__ void post_partial_w(Shared& shared, const Strip& strip) {
   float w[2][4][4] = {};
   multiply_by_v(w, shared, strip);
@@ -62,6 +67,8 @@ __device__ __forceinline__ void post_partial_w(Shared& shared, const Strip& stri
       const float *first = w[octet >> 1][2 * half] + 2 * (octet & 1), *second = first + 4;
       shared.partial_w[warp_index()][octet][half][lane_index()] = make_float4(first[0], first[1], second[0], second[1]);
     }
+  klab::cp_async_wait<0>();
+  __syncthreads();
 }
 
 __device__ __forceinline__ void add_to(float4& sum, float4 term) {
@@ -75,6 +82,16 @@ __device__ __forceinline__ float4 sum_over_warps(const Shared& shared, int octet
   return sum;
 }
 
+// Comes between post_partial_w and sum_over_team.
+__device__ __forceinline__ void share_w_with_team(Shared& shared, int copy) {
+#if CLUSTER > 1
+  for (int part = warp_index(); part < 8; part += WARPS)
+    shared.block_w[copy][part >> 1][part & 1][lane_index()] = sum_over_warps(shared, part >> 1, part & 1);
+  klab::cluster_sync();
+#endif
+}
+
+// For lane 4g + t: column 8·octet + g of W, in rows 16·half + {2t, 2t + 1, 2t + 8, 2t + 9}.
 __device__ __forceinline__ float4 sum_over_team(Shared& shared, int copy, int octet, int half) {
 #if CLUSTER > 1
   float4 sum = klab::cluster_map(&shared, 0)->block_w[copy][octet][half][lane_index()];
@@ -90,11 +107,7 @@ __device__ __forceinline__ float4 sum_over_team(Shared& shared, int copy, int oc
 // Y = TᵀW, eight columns a warp.
 __device__ __forceinline__ void post_y(Shared& shared, int copy) {
   const int lane = lane_index();
-#if CLUSTER > 1
-  for (int part = warp_index(); part < 8; part += WARPS)
-    shared.block_w[copy][part >> 1][part & 1][lane] = sum_over_warps(shared, part >> 1, part & 1);
-  klab::cluster_sync();
-#endif
+  share_w_with_team(shared, copy);
   for (int octet = warp_index(); octet < 4; octet += WARPS) {
     unsigned b[2][4];
 #pragma unroll
@@ -108,22 +121,24 @@ __device__ __forceinline__ void post_y(Shared& shared, int copy) {
     for (int tile = 0; tile < 3; ++tile) {
       const uint4* words = reinterpret_cast<const uint4*>(shared.t) + 64 * tile + lane;
       const uint4 hi = words[0], lo = words[32];
-      mma_split(y[tile], {{hi.x, hi.y, hi.z, hi.w}, {lo.x, lo.y, lo.z, lo.w}}, b[tile >> 1]);
+      mma_split(y[tile], {{hi.x, hi.y, hi.z, hi.w}, {lo.x, lo.y, lo.z, lo.w}}, b[t_tile_column(tile)]);
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const int at = 2 * (i & 1);
-      const float first = i < 2 ? y[0][at] : y[1][at] + y[2][at];
-      const float second = i < 2 ? y[0][at + 1] : y[1][at + 1] + y[2][at + 1];
+      const bool has_middle_tile = i >> 1 == t_tile_row(1);
+      const float first = y[i & 2][at] + (has_middle_tile ? y[1][at] : -0.0f);
+      const float second = y[i & 2][at + 1] + (has_middle_tile ? y[1][at + 1] : -0.0f);
       split(first * REFLECTOR_UNSCALE, second * REFLECTOR_UNSCALE, shared.y[0][i][octet][lane],
             shared.y[1][i][octet][lane]);
     }
   }
+  __syncthreads();
 }
 
-// C −= V·Y. With `fetch_next`, the next panel's V follows into each place as soon as it is free.
-__device__ __forceinline__ void subtract_vy(Shared& shared, Strip& strip, const Panels& panels, int k,
-                                            bool fetch_next) {
+// C −= V·Y. Unless `next` is negative, that panel follows into each place as soon as it is free.
+__device__ __forceinline__ void subtract_vy(Shared& shared, Strip& strip, const Panels& panels, int next) {
+  if (next >= 0) fetch_t(shared, panels, next);
   const int matrix = lane_index() >> 3, line = 4 * (lane_index() & 7);
   SplitTile y[2][2];  // [half of the columns][half of V]
 #pragma unroll
@@ -154,37 +169,6 @@ __device__ __forceinline__ void subtract_vy(Shared& shared, Strip& strip, const 
       }
       __syncwarp();
     }
-    if (fetch_next) fetch_v(shared, strip, panels, k + 1, s);
-  }
-}
-
-// Applies the matrix's first `count` panels. Each block of a team adds 1 to `progress` for a finished panel.
-__device__ __forceinline__ void apply_panels(Shared& shared, Strip& strip, const Panels& panels, int count,
-                                             const int* progress, float* h, int h_stride) {
-  constexpr int WATCHER = 32 * WARPS - 1;
-  int ready = 0;
-  for (int k = 0; k < count; ++k) {
-    if (ready <= k) {
-      if (threadIdx.x == WATCHER)
-        while (klab::load_acquire(progress) < (k + 1) * CLUSTER) continue;
-      __syncthreads();
-      fetch_t(shared, panels, k);
-#pragma unroll
-      for (int s = 0; s < SLOTS; ++s) fetch_v(shared, strip, panels, k, s);
-    }
-    post_partial_w(shared, strip);
-    klab::cp_async_wait<0>();
-    __syncthreads();
-    if (threadIdx.x == WATCHER && ready <= k + 1) shared.panels_ready = klab::load_acquire(progress) / CLUSTER;
-    post_y(shared, k & 1);
-    __syncthreads();
-    ready = shared.panels_ready;
-    const bool fetch_next = k + 1 < min(ready, count);
-    if (fetch_next) fetch_t(shared, panels, k + 1);
-    subtract_vy(shared, strip, panels, k, fetch_next);
-    if (strip.chunk < 2 * (k + 1)) {
-      strip.retire(shared, h, h_stride);
-      klab::cp_async_commit();  // the slots have moved up by one, and so must their groups of copies
-    }
+    if (next >= 0) fetch_v(shared, strip, panels, next, s);
   }
 }

@@ -11,7 +11,7 @@ from klab import cuda
 from .._linalg.batches import as_batch, ceil_div
 
 _SOURCE = Path(__file__).with_suffix(".cu")
-_THREADS = 64
+THREADS = 64
 MOST_ROWS, MOST_COLUMNS = 64, 32
 
 
@@ -21,9 +21,10 @@ def unsupported(case: Any) -> str | None:
 
 
 @lru_cache(maxsize=1024)
-def _plan(m: int, n: int) -> tuple[cuda.Kernel, int]:
+def plan(source: Path, name: str, m: int, n: int) -> tuple[cuda.Kernel, int]:
+    """A kernel that holds a column a lane, and how many matrices a block of it takes."""
     lanes = 1 << (n - 1).bit_length()
-    return cuda.kernel(_SOURCE, "qr_warp", ROWS=8 * ceil_div(m, 8) if m > 4 else 4, LANES=lanes), _THREADS // lanes
+    return cuda.kernel(source, name, ROWS=8 * ceil_div(m, 8) if m > 4 else 4, LANES=lanes), THREADS // lanes
 
 
 def run(a: Tensor) -> tuple[Tensor, Tensor]:
@@ -31,6 +32,6 @@ def run(a: Tensor) -> tuple[Tensor, Tensor]:
     batch, m, n = matrices.shape
     h, tau = a.new_empty(batch, m, n), a.new_empty(batch, min(m, n))
     if m and n:
-        kernel, per_block = _plan(m, n)
-        kernel(ceil_div(batch, per_block), _THREADS, matrices, *matrices.stride(), h, tau, batch, m, n)
+        kernel, per_block = plan(_SOURCE, "qr_warp", m, n)
+        kernel(ceil_div(batch, per_block), THREADS, matrices, *matrices.stride(), h, tau, batch, m, n)
     return (h, tau) if matrices is a else (h.view(a.shape), tau.view(*a.shape[:-2], min(m, n)))

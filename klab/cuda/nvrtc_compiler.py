@@ -42,6 +42,8 @@ def build(path: Path, name: str, defines: Defines, arch: int) -> Binary:
     options = [
         f"--gpu-architecture={target}",
         *_OPTIONS,
+        # Where there is a driver, newer NVRTC has a cache of its own, and a hit there comes without ptxas's report.
+        *(["--no-cache"] if tuple(map(int, version.split("."))) >= (12, 9) else []),
         *(f"-I{folder}" for folder in (INCLUDE_DIR, *_cuda_include_dirs())),
     ]
     key = (version, options, source.text, source.files)

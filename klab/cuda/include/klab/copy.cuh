@@ -48,6 +48,16 @@ template <int Pending> __device__ __forceinline__ void cp_async_wait() {
 #endif
 }
 
+// The same global pointer, but computed once: constant offsets from it then cost no instructions. Left alone, the
+// compiler often redoes the whole 64-bit sum for each access.
+template <class Element> __device__ __forceinline__ Element* computed_once(Element* global) {
+#ifndef KLAB_HOST
+  asm("" : "+l"(global));
+  __builtin_assume(__isGlobal(global));
+#endif
+  return global;
+}
+
 __device__ __forceinline__ void prefetch_l2(const void* global) {
 #ifdef KLAB_HOST
   (void)global;  // a hint with no visible effect

@@ -1,0 +1,57 @@
+"""Chooses and launches the team of warps that holds a strip of 32 columns in its registers (see _strip.cuh)."""
+
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from klab import cuda
+
+from .._linalg.batches import ceil_div
+
+WIDTH = 32
+_CHUNK_ROWS, _T_WORDS = 16, 768
+_CLUSTERS = (1, 2, 4, 8)
+# Warps and the most slots for each, best first. A column costs less the fewer warps must agree on it, but more
+# than four slots take all of a thread's registers, which a crowded GPU would rather spend on more teams.
+_WHEN_ROOMY = ((2, 4), (4, 6), (8, 4), (16, 4))
+_WHEN_CROWDED = ((2, 4), (4, 4), (8, 4), (16, 4))
+
+
+class Team(NamedTuple):
+    warps: int
+    slots: int
+    cluster: int
+
+    @property
+    def threads(self) -> int:
+        return 32 * self.warps
+
+    @property
+    def shared_bytes(self) -> int:
+        for_warps = self.warps * (2048 * self.slots + 256) + max(4096 * self.warps, 8960)
+        return for_warps + 7680 + (8448 + 256 * self.cluster) * (self.cluster > 1)
+
+    def kernel(self, source: Path, name: str, contiguous_rows: bool = True) -> cuda.Kernel:
+        shape = {"WARPS": self.warps, "SLOTS": self.slots, "CLUSTER": self.cluster}
+        return cuda.kernel(source, name, **shape, SHARED_BYTES=self.shared_bytes, CONTIGUOUS_ROWS=int(contiguous_rows))
+
+
+@lru_cache(maxsize=1024)
+def choose_team(
+    m: int, card: cuda.Card, crowded: bool = True, warps: int | None = None, slots: int | None = None
+) -> Team | None:
+    """None if the card cannot hold `m` rows. `warps` and `slots` (the most) override the choice."""
+    if card.arch < 80:
+        return None
+    for cluster in _CLUSTERS if card.arch >= 90 else (1,):
+        for size, most in (_WHEN_CROWDED if crowded else _WHEN_ROOMY)[2 * (cluster > 1 and not warps) :]:
+            team = Team(size, ceil_div(m, _CHUNK_ROWS * size * cluster), cluster)
+            fits = team.slots <= (slots or most) and team.shared_bytes <= card.shared_per_block
+            if fits and cluster <= size and warps in (None, size):
+                return team
+    return None
+
+
+def panel_words(m: int, panels: int) -> int:
+    """The size of a matrix's first `panels` published panels."""
+    return panels * (_T_WORDS + (ceil_div(m, _CHUNK_ROWS) - panels + 1) * _CHUNK_ROWS * WIDTH)
