@@ -6,6 +6,7 @@ import typer
 
 from klab.cli import options
 from klab.cli.experiment import experiment
+from klab.cli.log import remind_of_repeats
 from klab.runner import ab as runner
 
 MinEffect = Annotated[
@@ -50,4 +51,5 @@ def ab(
     """Which of two variants is faster, and how sure are we?"""
     allowed = None if fail_if_slower is None else fail_if_slower / 100
     with experiment(ctx) as lab:
+        remind_of_repeats(lab, a, b)
         runner.ab(lab, a, b, runner.Rules(cache, min_effect / 100, budget, allowed))

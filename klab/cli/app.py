@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import klab
-from klab.cli import ab, bench, doctor, listing, log, profile, report, terminal, verify
+from klab.cli import ab, bench, doctor, export, listing, log, new, profile, report, terminal, tune, verify
 from klab.cli.kernel_command import KernelCommand
 from klab.errors import KlabError
 
@@ -19,8 +19,11 @@ app.command(cls=KernelCommand)(verify.verify)
 app.command(cls=KernelCommand)(bench.bench)
 app.command(cls=KernelCommand)(ab.ab)
 app.command(cls=KernelCommand)(profile.profile)
+app.command(cls=KernelCommand)(tune.tune)
 app.add_typer(log.app, name="log")
 app.command()(report.report)
+app.command()(new.new)
+app.command(cls=KernelCommand)(export.export)
 app.command()(doctor.doctor)
 
 

@@ -1,12 +1,11 @@
 """Runs a variant under compute-sanitizer, and reads its log."""
 
-import os
 import re
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from klab.errors import MissingError
+from klab.profiling.tools import find_tool
 from klab.records import Result, Status
 from klab.records.checks import Depth, Probe
 from klab.runner import shrinking
@@ -33,10 +32,8 @@ class Report:
 
 
 def find() -> str:
-    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    folders = [os.environ.get("PATH", ""), *(f"{home}/bin" for home in homes if home)]
-    if program := shutil.which(_PROGRAM, path=os.pathsep.join(folders)):
-        return program
+    if program := find_tool(_PROGRAM):
+        return str(program)
     raise MissingError(
         f"--sanitize needs {_PROGRAM}, which comes with the CUDA toolkit. Put it on PATH or set CUDA_HOME, "
         "or use --device cpu, whose back end checks .cu kernels itself."

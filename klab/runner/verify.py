@@ -11,6 +11,7 @@ from klab.records.checks import Depth, Probe
 from klab.runner import sanitizer, shrinking
 from klab.runner.client import Worker, WorkerFailure
 from klab.runner.lab import Lab
+from klab.runner.provenance import record_sources
 
 SPEC_LABEL = "the spec"
 _MOST_THRESHOLDS = {"cpu": 6, "gpu": 12}
@@ -24,6 +25,7 @@ def verify(lab: Lab, variants: Sequence[str], sanitize: bool = False) -> None:
     shapes = lab.cases(lab.kernel.awkward)
     for worker in workers:
         results = _verify_variant(lab, worker, shapes, depth)
+        record_sources(lab, worker)
         shrinking.explain_failures(lab, worker, results, depth)
         worker.close()
         if tool:

@@ -1,0 +1,6 @@
+"""klab tune"""
+
+
+def tune() -> None:
+    """Search variants and knobs, and write this GPU's routes."""
+    raise NotImplementedError
