@@ -82,15 +82,13 @@ def causal_conv1d_rows() -> Iterator[tuple[Any, list[str]]]:
 
 def cross_scan_conv_rows() -> Iterator[tuple[Any, list[str]]]:
     spec = module("cross_scan_conv", "spec")
-    small = sweep("stencil", source=["cached", "staged"], rows=[2, 4, 7]) + sweep(
-        "stencil", source=["staged"], threads=[256]
-    )
-    large = sweep("stencil", rows=[2, 4, 8]) + sweep("stencil", threads=[256])
+    candidates = sweep("stencil", unit=["lines"], rows=[0, 7, 11]) + sweep("stencil", unit=["lines"], threads=[256])
+    candidates += sweep("stencil", unit=["patches"], rows=[0, 4])
     planes = [(7, 7), (25, 42), (57, 61), (200, 336), (333, 257)]
     others = [spec.Case(ceil(2**18 / (h * w)), 64, h, w, k) for h, w in planes for k in (3, 7)]
-    others += [spec.Case(64, 384, 14, 14, 7), spec.Case(64, 96, 56, 56, 5)]
+    others += [spec.Case(64, 384, 14, 14, 7), spec.Case(64, 384, 14, 14, 5), spec.Case(76, 64, 57, 61, 5)]
     for case in (*spec.SUITE, *others, *(replace(case, dtype="bfloat16") for case in spec.SUITE[:3])):
-        yield case, small if case.width < 64 else large
+        yield case, candidates
 
 
 def conv_transpose2d_rows() -> Iterator[tuple[Any, list[str]]]:
@@ -108,12 +106,21 @@ def conv_transpose2d_rows() -> Iterator[tuple[Any, list[str]]]:
         spec.Case(16, 32, 64, 128, 256, (3, 5), (2, 3), (1, 2), dilation=(2, 1), groups=4),
         spec.Case(16, 32, 64, 64, 128, (3, 3), (5, 5), (1, 1), dilation=(2, 2)),
         spec.Case(32, 128, 64, 32, 32, (3, 3), (2, 2), (1, 1), (1, 1), bias=True),
+        spec.Case(32, 256, 256, 32, 32, padding=(1, 1)),
+        spec.Case(32, 128, 128, 64, 64, padding=(1, 1)),
+        up(32, 512, 256, 32, 32),
+        up(64, 64, 1, 32, 32),
     ]
-    narrow = [replace(case, dtype="bfloat16") for case in (spec.SUITE[0], *spec.SUITE[2:], realistic[2])]
-    tiles, patches = sweep("implicit_gemm", warps=[4, 8], pixels=[32, 64]), sweep("stencil", outputs=[8, 16, 64])
+    narrow = [
+        replace(case, dtype="bfloat16") for case in (spec.SUITE[0], *spec.SUITE[2:], *realistic[1:3], *realistic[-4:-1])
+    ]
+    tiles, patches = sweep("implicit_gemm", pixels=[32, 64]), sweep("stencil", outputs=[8, 16, 64])
     for case in (*spec.SUITE, *realistic, *narrow):
         if case.groups == case.in_channels:
             yield case, [*patches, "stencil:threads=256"]
+        elif case in spec.SUITE:
+            shapes = sweep("implicit_gemm", columns=[33, 44, 64, 130]) if case.k == (3, 3) else []
+            yield case, [*shapes, "implicit_gemm:warps=2", "implicit_gemm:depth=1", "implicit_gemm:depth=2"]
         else:
             yield case, tiles + (patches[:2] if case.out_channels < 16 else [])
 

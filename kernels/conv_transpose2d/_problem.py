@@ -72,6 +72,7 @@ class Problem:
     x: View
     device: torch.device
     layer: Layer
+    bias: bool
 
     @classmethod
     def of(cls, key: Key) -> "Problem":
@@ -86,7 +87,8 @@ class Problem:
             raise TypeError(f"weight and bias must be {x.dtype}, as x is")
         require_shape("bias", bias and bias[0], (weight[1] * groups,))
         sides = zip(x.shape[2:], weight[2:], *map(_pair, (stride, padding, output_padding, dilation)), strict=True)
-        return cls(x, device, Layer(x.shape[0], x.shape[1], weight[1] * groups, groups, *(Axis(*s) for s in sides)))
+        layer = Layer(x.shape[0], x.shape[1], weight[1] * groups, groups, *(Axis(*side) for side in sides))
+        return cls(x, device, layer, bias is not None)
 
     @property
     def sizes(self) -> tuple[int, ...]:

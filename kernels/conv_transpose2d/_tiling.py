@@ -69,20 +69,19 @@ class Tiling:
 
     @property
     def prefetch_registers(self) -> int:
-        return ceil_div(self.slots, self.threads) * self.stage_channels
+        return ceil_div(2 * self.slots, self.threads) * self.stage_channels // 2
 
 
 def choose(
-    layer: Layer, item_bytes: int, card: cuda.Card, warps: int = 0, pixels: int = 0, depth: int = 0
+    layer: Layer, item_bytes: int, card: cuda.Card, warps: int = 0, pixels: int = 0, depth: int = 0, columns: int = 0
 ) -> Tiling | None:
     """The largest tiles that fit and still fill the card, or None if none fits. A knob of 0 is chosen here."""
     phases = max(n for n in range(1, _MOST_WARPS + 1) if layer.columns.stride % n == 0)
     tiles = ceil_div(layer.group_out, 16)
     deepest = min(max(1, _STEPS_A_STAGE // _taps(layer)), 4, ceil_div(layer.group_in * item_bytes, _STEP_BYTES))
-    found = None
-    for warp_pixels, block_warps in ((64, 4), (32, 4)):
-        warp_pixels, pixel_warps = pixels or warp_pixels, max(1, (warps or block_warps) // phases)
-        box = _best_box(layer, pixel_warps * warp_pixels)
+    pixel_warps, found = max(1, (warps or 4) // phases), None
+    for warp_pixels in [pixels] if pixels else [64, 32]:
+        box = _best_box(layer, pixel_warps * warp_pixels, columns)
         widest, depths = ceil_div(tiles, ceil_div(tiles, 4)), [depth] if depth else range(deepest, 0, -1)
         for channel_tiles, steps in product(range(widest, 0, -1), depths):
             tiling = Tiling(layer, item_bytes, phases, pixel_warps, warp_pixels // 8, channel_tiles, steps, box)
@@ -90,18 +89,19 @@ def choose(
             if tiling.shared_bytes <= card.shared_per_block and registers <= 128 + _PREFETCH_REGISTERS:
                 found = tiling
                 break
-        if found and found.blocks * found.threads >= 256 * card.sm_count:
+        if found and found.blocks > card.sm_count:
             break
     return found
 
 
-def _best_box(layer: Layer, pixels: int) -> Box:
+def _best_box(layer: Layer, pixels: int, chosen_columns: int) -> Box:
     def cost(box: Box) -> float:
         """The products take a fixed time. Inputs add to it, and so does each row that is begun in memory."""
         return _boxes(layer, box) * (pixels + _window(layer, box) / 4 + 2 * box[0] * box[1])
 
     boxes = []
-    for columns in range(1, min(layer.columns.places, pixels) + 1):
+    widest = min(layer.columns.places, pixels)
+    for columns in [min(chosen_columns, widest)] if chosen_columns > 0 else range(1, widest + 1):
         most_rows = min(layer.rows.places, pixels // columns)
         for rows in {most_rows, ceil_div(layer.rows.places, ceil_div(layer.rows.places, most_rows))}:
             boxes.append((max(1, min(layer.batch, pixels // (rows * columns))), rows, columns))

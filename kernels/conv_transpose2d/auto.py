@@ -8,17 +8,19 @@ from torch import Tensor
 
 from klab import cuda
 
-from .._conv.launching import PLANS_KEPT
+from .._conv.launching import PLANS_KEPT, ceil_div
 from ._geometry import Layer
 from ._problem import Key, Pair, Problem, key_of, tf32_allowed
 from ._tiling import choose
 from .stencil import beyond_registers
 
-_FEW_CHANNELS = 4
+_FREE_PRODUCTS = 16  # an output; they hide behind its store
+_TENSOR_CORE_GAIN = 6
+_LONGEST_LONELY_SUM = 32  # stages
 
 
 def route(case: Any) -> str:
-    return _choose(case.layer(), getattr(torch, case.dtype), tf32_allowed(), cuda.card())[0]
+    return _choose(case.layer(), getattr(torch, case.dtype), case.bias, tf32_allowed(), cuda.card())[0]
 
 
 def route_call(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Pair) -> tuple[str, str]:
@@ -29,14 +31,28 @@ def route_call(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Pair) -
 @lru_cache(PLANS_KEPT)
 def _route_key(key: Key, tf32: bool) -> tuple[str, str]:
     p = Problem.of(key)
-    return _choose(p.layer, p.x.dtype, tf32, cuda.card(p.device))
+    return _choose(p.layer, p.x.dtype, p.bias, tf32, cuda.card(p.device))
 
 
-def _choose(layer: Layer, dtype: torch.dtype, tf32: bool, card: cuda.Card) -> tuple[str, str]:
-    if min(layer.group_in, layer.group_out) <= _FEW_CHANNELS and not beyond_registers(layer):
+def _choose(layer: Layer, dtype: torch.dtype, bias: bool, tf32: bool, card: cuda.Card) -> tuple[str, str]:
+    narrow = dtype != torch.float32
+    if _has_few_channels(layer, dtype.itemsize) and not beyond_registers(layer):
         return "stencil", "a group has too few channels for tensor cores"
-    if dtype == torch.float32 and not tf32:
+    if not (narrow or tf32):
         return "torch", "the cuDNN setting forbids TF32"
-    if card.arch < 80 or not choose(layer, dtype.itemsize, card):
+    tiling = choose(layer, dtype.itemsize, card) if card.arch >= 80 else None
+    if narrow and bias:  # torch rounds before it adds the bias, which misses the gate
+        return ("implicit_gemm" if tiling else "direct"), "torch would round twice"
+    if tiling is None:
         return "torch", "no tile of the implicit GEMM fits this GPU"
+    if tiling.blocks < card.sm_count and tiling.stages > _LONGEST_LONELY_SUM:
+        return "torch", "the sums are long, and too few to fill the GPU"
     return "implicit_gemm", "a group has enough channels for tensor cores"
+
+
+def _has_few_channels(layer: Layer, item_bytes: int) -> bool:
+    if layer.group_in * layer.rows.phase_taps * layer.columns.phase_taps <= _FREE_PRODUCTS:
+        return True
+    step = 32 // item_bytes
+    padded = step * ceil_div(layer.group_in, step) * 16 * ceil_div(layer.group_out, 16)
+    return _TENSOR_CORE_GAIN * layer.group_in * layer.group_out <= padded

@@ -41,34 +41,37 @@ struct Box {
   __device__ __forceinline__ int number(Point p) const { return (p.image * rows + p.row) * columns + p.column; }
 };
 
-// A thread's share of a stage's inputs, on their way from global to shared memory. It takes whole pixels.
+// A thread's share of a stage's inputs, on their way from global to shared memory.
+// An item is half of a pixel's channels, which shares the work out more evenly than whole pixels would.
 struct Inputs {
-  static constexpr int COUNT = ceil_div(SLOTS, THREADS);
+  static constexpr int COUNT = ceil_div(2 * SLOTS, THREADS), CHANNELS = STAGE_CHANNELS / 2;
   Index offsets[COUNT];  // negative outside the image
-  unsigned elements[COUNT][STAGE_CHANNELS];
+  unsigned elements[COUNT][CHANNELS];
+
+  static __device__ __forceinline__ int half(int item) { return (item * THREADS + threadIdx.x) / SLOTS; }
+  static __device__ __forceinline__ int slot(int item) { return (item * THREADS + threadIdx.x) % SLOTS; }
 
   __device__ __forceinline__ void fetch(const X* first_channel, Index x_channel, Index channels_left) {
 #pragma unroll
-    for (int s = 0; s < COUNT; ++s) {
-      const X* element = first_channel + offsets[s];
-      const Index wanted = offsets[s] < 0 ? 0 : channels_left;
+    for (int item = 0; item < COUNT; ++item) {
+      const X* element = first_channel + offsets[item];
+      const Index wanted = offsets[item] < 0 ? 0 : channels_left - half(item) * CHANNELS;
 #pragma unroll
-      for (int c = 0; c < STAGE_CHANNELS; ++c, element += x_channel)
-        elements[s][c] = (WHOLE_STAGES ? offsets[s] >= 0 : c < wanted) ? load<1>(element).bits(0) : 0u;
+      for (int c = 0; c < CHANNELS; ++c, element += x_channel)
+        elements[item][c] = (WHOLE_STAGES ? offsets[item] >= 0 : c < wanted) ? load<1>(element).bits(0) : 0u;
     }
   }
 
   __device__ __forceinline__ void put(uint4* staged) const {
     constexpr int PER_WORD = PIECE / 4;
 #pragma unroll
-    for (int s = 0; s < COUNT; ++s) {
-      const int slot = s * THREADS + threadIdx.x;
+    for (int item = 0; item < COUNT; ++item) {
 #pragma unroll
-      for (int piece = 0; piece < 2 * DEPTH; ++piece) {
-        const unsigned* e = elements[s] + piece * PIECE;
+      for (int piece = 0; piece < DEPTH; ++piece) {
+        const unsigned* e = elements[item] + piece * PIECE;
         const auto word = [e](int w) { return operand(e[w * PER_WORD], e[w * PER_WORD + PER_WORD - 1]); };
-        if ((s + 1) * THREADS <= SLOTS || slot < SLOTS)
-          staged[piece * SLOTS + slot] = make_uint4(word(0), word(1), word(2), word(3));
+        if ((item + 1) * THREADS <= 2 * SLOTS || half(item) < 2)
+          staged[(half(item) * DEPTH + piece) * SLOTS + slot(item)] = make_uint4(word(0), word(1), word(2), word(3));
       }
     }
   }
@@ -183,11 +186,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   x += first_image * x_batch + group * group_in * x_channel;
   Inputs inputs;
 #pragma unroll
-  for (int s = 0; s < Inputs::COUNT; ++s) {
-    const Point p = window.point(s * THREADS + threadIdx.x);
+  for (int item = 0; item < Inputs::COUNT; ++item) {
+    const Point p = window.point(Inputs::slot(item));
     const Index h = first_row + down.first_offset - ROW_HALO + p.row, w = first_column + leftmost + p.column;
-    const bool inside = down.taps && p.image < images && h >= 0 && h < height && w >= 0 && w < width;
-    inputs.offsets[s] = inside ? p.image * x_batch + h * x_row + w * x_column : -1;
+    const Index channel = Inputs::half(item) * Inputs::CHANNELS;
+    const bool inside = p.image < images && h >= 0 && h < height && w >= 0 && w < width;
+    const bool wanted = down.taps && inside && channel < min(group_in, Index(STAGE_CHANNELS));
+    inputs.offsets[item] = wanted ? p.image * x_batch + channel * x_channel + h * x_row + w * x_column : -1;
   }
   inputs.fetch(x, x_channel, group_in);
 

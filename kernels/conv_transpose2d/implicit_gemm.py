@@ -19,10 +19,12 @@ _NEEDS_TF32 = "its float32 products are TF32, which the cuDNN setting forbids"
 _TOO_LARGE = "one step of its taps or their inputs does not fit in a block"
 
 
-def unsupported(case: Any, warps: int, pixels: int, depth: int) -> str | None:
+def unsupported(case: Any, warps: int, pixels: int, depth: int, columns: int) -> str | None:
     if case.dtype == "float32" and not tf32_allowed():
         return _NEEDS_TF32
-    return None if choose(case.layer(), ITEM_BYTES[case.dtype], cuda.card(), warps, pixels, depth) else _TOO_LARGE
+    return (
+        None if choose(case.layer(), ITEM_BYTES[case.dtype], cuda.card(), warps, pixels, depth, columns) else _TOO_LARGE
+    )
 
 
 def run(
@@ -38,18 +40,21 @@ def run(
     warps: Literal[0, 2, 4, 8] = 0,
     pixels: Literal[0, 32, 64] = 0,
     depth: Literal[0, 1, 2, 4] = 0,
+    columns: int = 0,
 ) -> Tensor:
-    """`warps` a block, `pixels` a warp and `depth` × 32 bytes of input channels a stage; 0 chooses by the layer."""
+    """`warps` and `columns` a block, `pixels` a warp, `depth` × 32 bytes of channels a stage. 0 is automatic."""
     if x.dtype is torch.float32 and not tf32_allowed():
         raise ValueError(f"implicit_gemm cannot take this layer: {_NEEDS_TF32}")
-    return execute(_plan, (warps, pixels, depth), x, weight, bias, stride, padding, output_padding, groups, dilation)
+    return execute(
+        _plan, (warps, pixels, depth, columns), x, weight, bias, stride, padding, output_padding, groups, dilation
+    )
 
 
 @lru_cache(PLANS_KEPT)
-def _plan(key: Key, warps: int, pixels: int, depth: int) -> Plan:
+def _plan(key: Key, warps: int, pixels: int, depth: int, columns: int) -> Plan:
     p = Problem.of(key)
     layer = p.layer
-    t = choose(layer, p.x.dtype.itemsize, cuda.card(p.device), warps, pixels, depth)
+    t = choose(layer, p.x.dtype.itemsize, cuda.card(p.device), warps, pixels, depth, columns)
     if t is None:
         raise ValueError(f"implicit_gemm cannot take this layer: {_TOO_LARGE}")
     layout: dict[str, Any] = {**p.taps, "PHASES": t.phases, "CHANNEL_TILES": t.channel_tiles, "DEPTH": t.depth}

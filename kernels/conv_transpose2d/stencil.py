@@ -41,18 +41,19 @@ def run(
     groups: int = 1,
     dilation: Pair = 1,
     *,
-    outputs: int = 32,
+    outputs: int = 0,
     threads: int = 128,
 ) -> Tensor:
-    """A thread takes about `outputs` outputs."""
+    """A thread takes about `outputs` outputs; 0 chooses by the dtype."""
     return execute(_plan, (outputs, threads), x, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
 @lru_cache(PLANS_KEPT)
 def _plan(key: Key, outputs: int, threads: int) -> Plan:
+    p = Problem.of(key)
+    outputs = outputs or (32 if p.x.dtype.itemsize == 4 else 16)
     require_positive(outputs=outputs)
     require_whole_warps(threads)
-    p = Problem.of(key)
     layer, rows, columns = p.layer, p.layer.rows, p.layer.columns
     if reason := beyond_registers(layer):
         raise ValueError(f"stencil cannot take this layer: {reason}")

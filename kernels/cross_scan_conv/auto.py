@@ -1,4 +1,4 @@
-"""stencil, which picks its kernel by the size of a plane."""
+"""stencil, which picks its kernel by the filter's length and the rows' alignment."""
 
 from typing import Any
 

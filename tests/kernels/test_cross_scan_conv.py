@@ -31,12 +31,12 @@ def test_a_case_worked_by_hand(device, run):
     [
         (3, "float32", {"rows": 4}, [4, 7, 30, 56], [32, 56, 512]),
         (3, "float32", {"rows": 1}, [1, 2, 9], [1, 3, 9]),
-        (7, "float32", {"rows": 3, "source": "staged"}, [3, 4, 7, 14], [3, 5, 7, 13]),
-        (7, "bfloat16", {"rows": 4, "source": "staged"}, [4, 5, 14], [6, 10, 14]),
-        (5, "float16", {"rows": 2, "source": "cached"}, [2, 3, 17], [8, 24, 520]),
-        (7, "float32", {"rows": 5, "source": "cached"}, [5, 6, 23], [3, 131]),
+        (7, "float32", {"rows": 3}, [3, 4, 7, 14], [3, 5, 7, 13]),
+        (7, "bfloat16", {"rows": 4, "unit": "patches"}, [4, 5, 14], [6, 10, 14]),
+        (5, "float16", {"rows": 2}, [2, 3, 17], [8, 24, 520]),
+        (11, "bfloat16", {"rows": 7}, [7, 8, 40], [9, 131]),
         (7, "float32", {}, [1, 2], [1, 2, 9]),
-        (17, "float32", {}, [3, 20], [4, 21]),
+        (33, "float32", {}, [3, 20], [4, 21]),
     ],
 )
 def test_random_shapes_agree_with_the_four_scans(device, k, dtype, knobs, heights, widths):

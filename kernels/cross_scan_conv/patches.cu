@@ -1,69 +1,11 @@
-// The four scans as one cross-shaped stencil, on a patch of ROWS × COLUMNS outputs in a thread's registers.
+// Short filters on rows that allow wide loads: a thread takes a whole patch, COLUMNS pixels a load, straight from global
+// memory. The caches serve the halo that it shares with its neighbours.
 //
-// A scan and its mirror image meet the pixel at offset o along a line with taps o and -o, so inside the plane the two
-// merge into one multiply-add. Beyond the end of the line both go on at its far end, but on different lines:
-// before the start, the forward scan is on the previous line and the mirrored one on the next; after the end, the
-// other way round. A patch's halo is therefore read with wrap-around, and each scan selects its own line.
-//
-// Limits: COLUMNS divides the width, ROWS is at most the height, and RADIUS is at most either.
-#pragma once
+// No shared memory and no barriers. COLUMNS divides the width, and x may have any strides that keep patches aligned.
+#include "stencil.cuh"
 
-#include "../_conv/elements.cuh"
-
-using namespace conv;
-using Index = INDEX;
-constexpr int RADIUS = TAPS / 2;
 constexpr int PIECE = smaller(COLUMNS, power_of_two_from(RADIUS));  // columns of the halo that one load takes
 constexpr int PIECES = ceil_div(RADIUS, PIECE);
-
-struct Filter {
-  float taps[TAPS], bias;
-
-  __device__ __forceinline__ Filter(const WEIGHT* weights, const WEIGHT* biases, Index channel) {
-#pragma unroll
-    for (int k = 0; k < TAPS; ++k) taps[k] = read(weights + channel * TAPS + k);
-    bias = biases ? read(biases + channel) : 0.0f;
-  }
-
-  __device__ __forceinline__ float merged(int offset) const {
-    const int distance = offset < 0 ? -offset : offset;
-    return taps[RADIUS + distance] + taps[RADIUS - distance];
-  }
-
-  // Adds a halo pixel, as the scan that is on the previous line sees it and as the one on the next does.
-  template <bool MayDiffer>
-  __device__ __forceinline__ void add_halo(float& sum, int distance, float previous, float next) const {
-    if (distance > RADIUS) return;
-    if (MayDiffer) sum = fmaf(taps[RADIUS - distance], previous, fmaf(taps[RADIUS + distance], next, sum));
-    else sum = fmaf(merged(distance), next, sum);
-  }
-};
-
-// Patches are numbered along the rows of a plane. The last ones move up to end with it, and repeat some rows.
-struct Patch {
-  Index plane, top, left, first_new_row;
-
-  __device__ __forceinline__ Patch(unsigned INDEX number, Index height, Index width) {
-    const unsigned INDEX across = width / COLUMNS, down = (height + ROWS - 1) / ROWS, band = number / across;
-    plane = band / down;
-    left = number % across * COLUMNS;
-    first_new_row = band % down * ROWS;
-    top = min(first_new_row, height - ROWS);
-  }
-
-  __device__ __forceinline__ bool is_near_edge(Index height, Index width) const {
-    return top < RADIUS || left < RADIUS || top + ROWS + RADIUS > height || left + COLUMNS + RADIUS > width;
-  }
-
-  // To a contiguous plane.
-  __device__ __forceinline__ void store_into(X* first, Index width, const float (&sums)[ROWS][COLUMNS]) const {
-#pragma unroll
-    for (int r = 0; r < ROWS; ++r) {
-      const auto narrowed = narrow<X, COLUMNS>(sums[r]);
-      if (top + r >= first_new_row) store(first + ((top + r) * width + left), narrowed);
-    }
-  }
-};
 
 // A place in a plane. Its neighbours' addresses cost one instruction each, or none along a row.
 struct Cursor {
@@ -151,7 +93,7 @@ __device__ __forceinline__ void filter_patch(const Plane& plane, const Filter& f
   for (int r = 0; r < ROWS; ++r) {
 #pragma unroll
     for (int c = 0; c < COLUMNS; ++c) {
-      float sum = fmaf(fmaf(4.0f, filter.taps[RADIUS], 1.0f), own[r][c], 4.0f * filter.bias);
+      float sum = filter.centre(own[r][c]);
 #pragma unroll
       for (int o = -RADIUS; o <= RADIUS; ++o) {
         if (o && r + o >= 0 && r + o < ROWS) sum = fmaf(filter.merged(o), own[r + o][c], sum);
@@ -168,5 +110,25 @@ __device__ __forceinline__ void filter_patch(const Plane& plane, const Filter& f
       }
       sums[r][c] = sum;
     }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1) cross_scan_conv_patches(PARAMETERS) {
+  const Patch patch(Index(blockIdx.x) * THREADS + threadIdx.x, channels, height, width);
+  const bool may_wrap = __any_sync(~0u, patch.is_near_edge(height, width));  // a warp takes one path, not both
+  if (patch.plane >= planes) return;
+  const Cursor origin{x + (patch.image * x_batch + patch.channel * x_channel), x_row, STRIDED ? x_column : 1};
+  const Plane plane(origin, patch, height, width);
+  const Filter filter(weight, bias, patch.channel);
+
+  float sums[ROWS][COLUMNS];
+  if (may_wrap) filter_patch<true>(plane, filter, sums);
+  else filter_patch<false>(plane, filter, sums);
+
+  y += patch.plane * height * width;
+#pragma unroll
+  for (int r = 0; r < ROWS; ++r) {
+    const auto narrowed = narrow<X, COLUMNS>(sums[r]);
+    if (patch.top + r >= patch.first_new_row) store(y + ((patch.top + r) * width + patch.left), narrowed);
   }
 }

@@ -1,0 +1,34 @@
+"""The CPU back end forgives some of what NVRTC refuses, so every kernel is built for real GPUs too."""
+
+import importlib
+
+import pytest
+import torch
+
+from klab import cuda
+
+EVERY_OPTION = {"dtype": "bfloat16", "activation": "silu", "states": True, "seq_idx": True}
+CALLS = [
+    *(
+        ("causal_conv1d", "one_pass", {**EVERY_OPTION, **options, "batch": 9, "backward": backward})
+        for options in ({"length": 2047}, {"layout": "channel-last", "width": 2}, {"width": 40})
+        for backward in (False, True)
+    ),
+    ("cross_scan_conv", "naive", {"dtype": "float16"}),
+    ("cross_scan_conv", "stencil", {}),
+    ("cross_scan_conv", "stencil", {"height": 7, "width": 7, "k": 7}),
+    ("conv_transpose2d", "direct", {}),
+    ("conv_transpose2d", "stencil", {"k": (4, 4), "stride": (2, 2), "groups": 32}),
+    ("conv_transpose2d", "implicit_gemm", {"k": (2, 2), "stride": (2, 2), "out_channels": 16}),
+]
+
+
+@pytest.mark.parametrize(("kernel", "variant", "flags"), CALLS)
+def test_it_builds_for_every_architecture_without_local_memory(kernel, variant, flags):
+    spec, module = (importlib.import_module(f"klab.kernels.{kernel}.{name}") for name in ("spec", variant))
+    with torch.device("meta"), cuda.observe() as launches:
+        module.run(*spec.inputs(spec.Case(**flags)))
+    assert launches
+    for launch in launches:
+        for arch in (80, 90, 100, 120):
+            assert cuda.build(launch.source, launch.name, launch.defines, arch).stack_bytes == 0
