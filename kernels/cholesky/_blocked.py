@@ -8,13 +8,21 @@ from torch import Tensor
 
 from klab import cuda
 
-Math = Literal["tf32", "fp32"]
+from .._linalg.products import Math, Operand, needs_scaling, operand
+from .._linalg.scaling import exponent_of, power_of_two
+
 Panel = Literal["inverse", "solve"]
 
 _HARD = ["spectrum", "lowrank", "rbf", "mixed"]
+_ROUNDED = [*_HARD, "dense", "rowscale", "tridiagonal", "huge", "tiny"]
 MISSES = [
-    {"when": {"update": ["tf32"]}, "gates": ["strict"], "reason": "TF32 products keep 11 bits"},
-    {"when": {"update": ["tf32"]}, "families": _HARD, "reason": "TF32 products lose the small pivots"},
+    {
+        "when": {"update": ["tf32", "fp16", "fp16x2", "bf16"]},
+        "families": _ROUNDED,
+        "reason": "the products keep 11 bits, or 8 in bf16; only a large n leaves the published gate room for that",
+    },
+    {"when": {"update": ["bf16x3"]}, "gates": ["strict"], "families": _ROUNDED, "reason": "bf16x3 keeps 16 bits"},
+    {"when": {"update": ["bf16x3"]}, "families": _HARD, "reason": "bf16x3 can lose the small pivots"},
     {"when": {"panel": ["inverse"]}, "families": _HARD, "reason": "an explicit inverse magnifies rounding errors"},
 ]
 
@@ -25,7 +33,7 @@ def scaled_to_device(gpu_size: int, on_gpu: bool) -> int:
 
 
 def factor(
-    a: Tensor, block: int | None, panel: Panel, math: Math, update: Callable[[Tensor, Tensor], None]
+    a: Tensor, block: int | None, panel: Panel, math: Math, update: Callable[[Tensor, Operand], None]
 ) -> tuple[Tensor, Tensor]:
     """`update(trailing, below)` subtracts below·belowᵀ from at least the lower triangle of `trailing`."""
     n = a.shape[-1]
@@ -33,6 +41,7 @@ def factor(
     if block < 1:
         raise ValueError(f"block must be at least 1, not {block}")
     work = a.clone(memory_format=torch.contiguous_format).view(a.shape[:-2].numel(), n, n)
+    scales = _scale(work) if needs_scaling(math) and n > block else None
     info = torch.zeros(len(work), dtype=torch.int32, device=a.device)
     for first in range(0, n, block):
         last = min(first + block, n)
@@ -42,8 +51,17 @@ def factor(
         if last < n:
             below = _solve(work[:, last:, first:last], corner, panel, math)
             work[:, last:, first:last] = below
-            update(work[:, last:, last:], below)
+            update(work[:, last:, last:], operand(below, math, left=True))
+    if scales is not None:
+        work.div_(scales)
     return work.tril_().view(a.shape), info.view(a.shape[:-2])
+
+
+def _scale(work: Tensor) -> Tensor:
+    """Scales rows and columns by powers of two until the diagonal is near 2^16, so that L sits well inside fp16."""
+    scales = power_of_two(8 - (exponent_of(work.diagonal(dim1=1, dim2=2)) >> 1))[..., None]
+    work.mul_(scales).mul_(scales.mT)
+    return scales
 
 
 def _solve(below: Tensor, corner: Tensor, panel: Panel, math: Math) -> Tensor:
@@ -52,5 +70,7 @@ def _solve(below: Tensor, corner: Tensor, panel: Panel, math: Math) -> Tensor:
         return torch.linalg.solve_triangular(corner.mT, below, upper=True, left=False)
     identity = torch.eye(corner.shape[-1], device=corner.device).expand_as(corner)
     solved = torch.empty(below.shape, device=below.device)
-    cuda.gemm(below, torch.linalg.solve_triangular(corner, identity, upper=False).mT, solved, math=math)
+    inverse = torch.linalg.solve_triangular(corner, identity, upper=False)
+    # No scaling would fit an inverse into fp16, so this product is TF32 or float32, whichever matches the update.
+    cuda.gemm(below, inverse.mT, solved, math="fp32" if math in ("fp32", "fp16x3", "bf16x3") else "tf32")
     return solved

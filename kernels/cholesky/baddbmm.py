@@ -4,8 +4,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from klab import cuda
-
+from .._linalg.products import Operand, multiply
 from ._blocked import MISSES, factor
 
 __all__ = ["MISSES", "run"]
@@ -18,9 +17,9 @@ def run(
     *,
     block: int | None = None,
     panel: Literal["inverse", "solve"] = "inverse",
-    update: Literal["tf32", "fp32"] = "tf32",
+    update: Literal["tf32", "fp32", "fp16", "bf16", "fp16x2", "fp16x3", "bf16x3"] = "tf32",
 ) -> tuple[Tensor, Tensor]:
-    def update_whole(trailing: Tensor, below: Tensor) -> None:
-        cuda.gemm(below, below.mT, trailing, alpha=-1, beta=1, math=update)
+    def update_whole(trailing: Tensor, below: Operand) -> None:
+        multiply(below, below.mT, trailing, alpha=-1, beta=1)
 
     return factor(a, block, panel, update, update_whole)

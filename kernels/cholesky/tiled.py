@@ -5,8 +5,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from klab import cuda
-
+from .._linalg.products import Operand, multiply
 from ._blocked import MISSES, factor, scaled_to_device
 
 __all__ = ["MISSES", "run", "unsupported"]
@@ -29,13 +28,13 @@ def run(
     block: int | None = None,
     tile: int | None = None,
     panel: Literal["inverse", "solve"] = "inverse",
-    update: Literal["tf32", "fp32"] = "tf32",
+    update: Literal["tf32", "fp32", "fp16", "bf16", "fp16x2", "fp16x3", "bf16x3"] = "tf32",
 ) -> tuple[Tensor, Tensor]:
     side = tile or scaled_to_device(_GPU_TILE, not a.is_cpu)
 
-    def update_lower_tiles(trailing: Tensor, below: Tensor) -> None:
+    def update_lower_tiles(trailing: Tensor, below: Operand) -> None:
         for top in range(0, trailing.shape[1], side):
             rows, columns = slice(top, top + side), slice(0, top + side)
-            cuda.gemm(below[:, rows], below[:, columns].mT, trailing[:, rows, columns], alpha=-1, beta=1, math=update)
+            multiply(below.rows(rows), below.rows(columns).mT, trailing[:, rows, columns], alpha=-1, beta=1)
 
     return factor(a, block, panel, update, update_lower_tiles)

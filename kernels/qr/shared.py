@@ -1,32 +1,41 @@
 """Blocked Householder: a block factors each panel in shared memory, and cuBLAS applies it in compact-WY form."""
 
-from pathlib import Path
 from typing import Any, Literal
 
 from torch import Tensor
 
-from klab import cuda
+from ._blocked import ROUNDED_FAMILIES, Blocked
+from ._columns import TRIM_MISS
+from ._panels import in_shared, too_tall
 
-from ._blocked import MISSES, factor
-
-__all__ = ["MISSES", "run", "unsupported"]
-
-_PANEL = cuda.kernel(Path(__file__).with_suffix(".cu"), "qr_shared_panel")
-_WIDTH, _WARPS = 32, 16
-_ROW_BYTES, _OTHER_SHARED_BYTES = 4 * _WIDTH, 7 << 10
+SPACE = {"delay": [1, 2, 4], "wide_t": ["composed", "gram"], "update": ["fp32", "fp16x3"]}
+MISSES = [
+    {
+        "when": {"update": ["tf32", "fp16", "bf16", "fp16x2"]},
+        "families": ROUNDED_FAMILIES,
+        "reason": "an operand of each product keeps 11 bits, or 8 in bf16",
+    },
+    {
+        "when": {"update": ["bf16x3"]},
+        "gates": ["strict"],
+        "families": ROUNDED_FAMILIES,
+        "reason": "two bf16 numbers keep 16 bits",
+    },
+    TRIM_MISS,
+]
 
 
 def unsupported(case: Any) -> str | None:
-    most = (cuda.card().shared_per_block - _OTHER_SHARED_BYTES) // _ROW_BYTES
-    return f"a panel of more than {most} rows does not fit in this card's shared memory" if case.rows > most else None
+    return too_tall(case.rows)
 
 
-def _panel(h: Tensor, tau: Tensor) -> tuple[Tensor, Tensor]:
-    batch, rows, width = h.shape
-    v, t = h.new_empty(batch, rows, width), h.new_empty(batch, width, width)
-    _PANEL(batch, (_WIDTH, _WARPS), h, *h.stride()[:2], tau, tau.stride(0), v, t, rows, width, shared=rows * _ROW_BYTES)
-    return v, t
-
-
-def run(a: Tensor, *, update: Literal["fp32", "tf32"] = "fp32") -> tuple[Tensor, Tensor]:
-    return factor(a, _panel, _WIDTH, update)
+def run(
+    a: Tensor,
+    *,
+    update: Literal["fp32", "tf32", "fp16", "bf16", "fp16x2", "fp16x3", "bf16x3"] = "fp32",
+    near: Literal["same", "fp32"] = "same",
+    delay: Literal[1, 2, 3, 4, 8] = 1,
+    wide_t: Literal["composed", "gram"] = "composed",
+    trim: Literal["off", "zeros", "negligible"] = "off",
+) -> tuple[Tensor, Tensor]:
+    return Blocked(in_shared, update=update, near=near, delay=delay, wide_t=wide_t, trim=trim).factor(a)
