@@ -6,7 +6,8 @@ import importlib.machinery
 import importlib.util
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from typing import Any, TypeVar
 from klab.catalog.kernels import KernelSource
 from klab.catalog.variants import AUTO, BASELINE, VariantRef, parse_variant, variant_names
 from klab.errors import UsageError, locate
+from klab.tuning import replay, routing
 
 T = TypeVar("T")
 _refs: dict[tuple[str, str], VariantRef] = {}
@@ -34,6 +36,8 @@ class Variant:
 
     def unsupported(self, case: Any) -> str | None:
         """Why it cannot take this case. Like `run`, `unsupported` gets the knobs that it names."""
+        if self.ref.graph and (obstacle := replay.unsupported()):
+            return obstacle
         rule = getattr(self.module, "unsupported", None)
         if rule is None:
             return None
@@ -52,6 +56,11 @@ def load_spec(source: KernelSource) -> ModuleType:
 
 
 def load_variant(ref: VariantRef, spec: ModuleType) -> Variant:
+    variant = _load_plainly(ref, spec)
+    return replace(variant, run=replay.replayed(variant.run)) if ref.graph else variant
+
+
+def _load_plainly(ref: VariantRef, spec: ModuleType) -> Variant:
     if ref.name == BASELINE and ref.source.file("torch.py") is None:
         return Variant(ref, spec.reference)
     module = _import_file(ref.file, ref.source) if ref.file else _import(ref.source, ref.name)
@@ -62,7 +71,14 @@ def load_variant(ref: VariantRef, spec: ModuleType) -> Variant:
 
 
 def route(source: KernelSource, spec: ModuleType, case: Any) -> VariantRef:
-    """What `auto` runs: what auto.py says, else the first variant that takes the case and declares no miss."""
+    """What `auto` runs on torch's default device: that GPU's tuned route, else the kernel's default."""
+    default = partial(default_route, source, spec)
+    parse, load = partial(_parsed, source=source), partial(load_variant, spec=spec)
+    return routing.tuned(source, case, default, parse, load) or default(case)
+
+
+def default_route(source: KernelSource, spec: ModuleType, case: Any) -> VariantRef:
+    """What auto.py says, else the first variant that takes the case and declares no miss."""
     if source.file(f"{AUTO}.py"):
         return _parsed(_import(source, AUTO).route(case), source)
     for name in variant_names(source):

@@ -5,7 +5,7 @@ import io
 import re
 import tarfile
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +14,12 @@ from klab.catalog import declarations
 from klab.catalog.flags import TRUTH
 from klab.catalog.kernels import SPEC, KernelSource, summary
 from klab.errors import UsageError
+from klab.tuning import presets
 from klab.workspace import git
 
 BASELINE = "torch"
 AUTO = "auto"
+GRAPH = "graph"  # the knob that every variant gets
 
 _SUMMARIES = {BASELINE: "The baseline: the spec's reference.", AUTO: "The best variant for each case."}
 _SYNTAX = re.compile(r"(?P<name>.+?\.py|[^:@]+)(@(?P<revision>[^:]+))?(:(?P<settings>[^@]*))?(@(?P<late>.+))?")
@@ -44,6 +46,7 @@ class VariantRef:
     file: Path | None = None  # set for a file outside those folders
     knobs: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
+    graph: bool = False  # whether its calls are replayed as a CUDA graph
 
 
 def variant_names(source: KernelSource) -> list[str]:
@@ -60,7 +63,7 @@ def describe(source: KernelSource, name: str) -> VariantInfo:
 
 def parse_variant(text: str, source: KernelSource, scratch: Path | None = None) -> VariantRef:
     """Files of another revision are unpacked under `scratch`."""
-    parts = _SYNTAX.fullmatch(text)
+    parts = _SYNTAX.fullmatch(presets.expand(text, source, variant_names(source)))
     if parts is None:
         raise UsageError(f"Cannot read the variant {text!r}. Write NAME, NAME:knob=value, FILE.py or NAME@REVISION.")
     name, revision = parts["name"], parts["revision"] or parts["late"]
@@ -81,7 +84,10 @@ def parse_variant(text: str, source: KernelSource, scratch: Path | None = None) 
     knobs, environment = _settings(parts["settings"] or "", info)
     settings = ",".join(f"{key}={value}" for key, value in {**knobs, **environment}.items())
     label = name + (f"@{revision}" if revision else "") + (f":{settings}" if settings else "")
-    return VariantRef(label, name, source, file, knobs, environment)
+    graph = GRAPH not in info.knobs and knobs.pop(GRAPH, False)
+    if graph and name == AUTO:
+        raise UsageError(f"Give {GRAPH}=true to the variant that {AUTO} routes to; `klab verify` shows which that is.")
+    return VariantRef(label, name, source, file, knobs, environment, graph)
 
 
 def _describe_file(name: str, path: Path, folders: list[Path]) -> VariantInfo:
@@ -108,6 +114,7 @@ def _literal(node: ast.expr | str | None) -> Any:
 
 def _settings(text: str, info: VariantInfo) -> tuple[dict[str, Any], dict[str, str]]:
     knobs, environment = {}, {}
+    info = replace(info, knobs={GRAPH: False, **info.knobs})
     for setting in filter(None, text.split(",")):
         key, equals, value = (part.strip() for part in setting.partition("="))
         if not (equals and key):

@@ -1,0 +1,1 @@
+"""Tuned routes and presets, and the search that finds them. `routes`, `routing` and `presets` only read."""

@@ -1,0 +1,118 @@
+"""Which tuned route, if any, serves a case."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from klab import cuda
+from klab.catalog.flags import PRECISION, Flag, flags_of
+from klab.catalog.kernels import KernelSource
+from klab.catalog.variants import AUTO, VariantRef
+from klab.errors import UsageError, locate
+from klab.tuning import routes
+from klab.tuning.routes import Route
+
+if TYPE_CHECKING:
+    from klab.catalog.loading import Variant
+
+_REACH = 2  # a route serves sizes within this factor of its own
+_REACH_BETWEEN = 4  # or this, where another tuned case lies on the far side
+_FAST = "fast"
+
+_flags_of = cache(flags_of)
+
+
+def tuned(
+    source: KernelSource,
+    case: Any,
+    default: Callable[[Any], VariantRef],
+    parse: Callable[[str], VariantRef],
+    load: Callable[[VariantRef], "Variant"],
+) -> VariantRef | None:
+    """The nearest route of torch's default device that takes the case, or None where `default` is sounder."""
+    if not (paths := routes.files(source)):
+        return None
+    flags = _flags_of(type(case))
+    asked = routes.shape_of({flag.name: getattr(case, flag.name) for flag in flags}, flags)
+    for route in nearest(routes.by_gpu(paths).get(_gpu_name(), []), asked, flags):
+        try:
+            # A threshold in auto.py says that another algorithm wins on its other side.
+            if source.file(f"{AUTO}.py") and default(case).name != default(_case_of(route, type(case))).name:
+                continue
+            if route.variant == AUTO:
+                return None
+            variant = load(require_routable(parse(route.variant)))
+            if not declared_miss(variant.misses, variant.knobs, asked.get(PRECISION)) and not variant.unsupported(case):
+                return variant.ref
+        except Exception as error:
+            _warn(route.place, str(error) if isinstance(error, UsageError) else locate(error))
+    return None
+
+
+def nearest(known: Sequence[Route], asked: Mapping[str, Any], flags: Sequence[Flag]) -> list[Route]:
+    """The routes in reach of a shape, nearest first. They differ from it in sizes alone, or are more precise."""
+    alike: dict[str, tuple[Route, dict[str, float]]] = {}
+    for route in known:
+        shape = routes.shape_of(route.case, flags)
+        if gone := route.case.keys() - {flag.name for flag in flags}:
+            _warn(route.place, f"The kernel has no flag {min(gone)!r}.")
+        elif (ratios := _size_ratios(shape, asked, flags)) is not None:
+            alike.setdefault(repr(shape), (route, ratios))
+
+    def in_reach(name: str, ratio: float) -> bool:
+        between = any((ratios.get(name, 1) - 1) * (ratio - 1) < 0 for _, ratios in alike.values())
+        return max(ratio, 1 / ratio) <= (_REACH_BETWEEN if between else _REACH)
+
+    def distance(entry: tuple[Route, dict[str, float]]) -> tuple[float, bool]:
+        route, ratios = entry
+        return math.hypot(*map(math.log, ratios.values())), route.case.get(PRECISION) != asked.get(PRECISION)
+
+    ranked = sorted(alike.values(), key=distance)
+    return [route for route, ratios in ranked if all(in_reach(*size) for size in ratios.items())]
+
+
+def declared_miss(misses: Sequence[Mapping[str, Any]], knobs: Mapping[str, Any], precision: object) -> str | None:
+    """Why these knobs may miss a gate that decides at this precision, on any family."""
+    for miss in misses:
+        harmless = precision == _FAST and list(miss.get("gates", ())) == ["strict"]
+        if not harmless and all(knobs.get(knob) in values for knob, values in miss.get("when", {}).items()):
+            return str(miss.get("reason", "it declares a miss"))
+    return None
+
+
+def require_routable(ref: VariantRef) -> VariantRef:
+    """A route must mean the same in every folder and process."""
+    if ref.file or ref.environment or "@" in ref.label or ref.name == AUTO:
+        raise UsageError(f"A route takes a variant from the kernel's folder, with knobs alone, not {ref.label}.")
+    return ref
+
+
+def _size_ratios(shape: Mapping[str, Any], asked: Mapping[str, Any], flags: Sequence[Flag]) -> dict[str, float] | None:
+    """The tuned size over the asked one, where they differ. None if anything else keeps the route from serving."""
+    ratios = {}
+    for flag in flags:
+        tuned_at, wanted = shape.get(flag.name), asked.get(flag.name)
+        if tuned_at == wanted or (flag.name, tuned_at, wanted) == (PRECISION, "fp32", _FAST):
+            continue
+        if flag.choices or not (type(tuned_at) is type(wanted) is flag.kind is int and min(tuned_at, wanted) > 0):
+            return None
+        ratios[flag.name] = tuned_at / wanted
+    return ratios
+
+
+def _case_of(route: Route, case_type: type) -> Any:
+    return case_type(**routes.shape_of(route.case, _flags_of(case_type)))
+
+
+def _gpu_name() -> str:
+    import torch
+
+    device = torch.get_default_device()
+    return routes.CPU if device.type == "cpu" else cuda.card(device).name
+
+
+@cache
+def _warn(place: str, cause: str) -> None:
+    logging.getLogger("klab").warning("Warning: the route at %s is skipped; run klab tune again. %s", place, cause)
