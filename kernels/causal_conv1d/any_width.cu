@@ -40,7 +40,7 @@ __device__ float tap_gradient(const Problem& p, const float* grad_sum, Index b, 
   return sum;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) causal_conv1d_any_width_backward(BACKWARD_PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(THREADS, 1) causal_conv1d_any_width_backward(BACKWARD_PARAMETERS) {
   constexpr int STATE_TILES = STATES ? ceil_div(HALO, THREADS) : 0;
   __shared__ float grad_sum[THREADS];
   const Problem p = PROBLEM;
