@@ -110,6 +110,16 @@ def test_only_the_guarded_panels_go_to_householder(module, device, monkeypatch):
     assert [refused.tolist() for refused in refusals] == [[0, 0, module is cholqr, 1]]
 
 
+@pytest.mark.parametrize("module", [tsqr, cholqr], ids=name_of)
+def test_the_strict_gate_holds_on_both_sides_of_the_guards(module, device):
+    torch.manual_seed(0)
+    left, right = torch.linalg.qr(torch.randn(130, 32)).Q, torch.linalg.qr(torch.randn(32, 32)).Q
+    conditioned = [left * torch.logspace(0, -digits, 32) @ right for digits in (2, 3, 3.5, 4, 5, 7)]
+    nearly_reduced = [torch.eye(130, 32) + size * left for size in (1e-1, 3e-2, 1e-2, 1e-4)]
+    a = torch.stack(conditioned + nearly_reduced).to(device)
+    assert_within_declarations(module, {}, ["dense"] * len(a), spec.check(None, (a,), module.run(a, tile=64)))
+
+
 def test_higher_precision_reaches_the_next_panel_only(device):
     a = matrices(["dense"], 96, 96, device)
     error = (shared.run(a, update="bf16", near="fp32")[0] - shared.run(a)[0]).abs()
