@@ -1,6 +1,101 @@
 """klab new"""
 
+import keyword
+import os
+import unicodedata
+from pathlib import Path
+from typing import Annotated
 
-def new() -> None:
-    """Write a working starter for a kernel or a variant."""
-    raise NotImplementedError
+import typer
+
+from klab import names, starters
+from klab.catalog.kernels import SPEC, KernelSource, kernel_names
+from klab.catalog.variants import AUTO, BASELINE, variant_names
+from klab.cli import options, terminal
+from klab.errors import UsageError
+from klab.starters.copying import copy_variant
+from klab.views.blocks import Line, Verbatim
+from klab.workspace import Workspace
+
+_LONGEST_NAME = 64
+
+
+def new(
+    kernel: Annotated[str, typer.Argument(help="A new kernel's name, or that of a kernel to add a variant to.")],
+    variant: Annotated[
+        str | None,
+        typer.Argument(help="The variant's name. Default: blocks, or threads with --cuda.", show_default=False),
+    ] = None,
+    cuda: Annotated[bool, typer.Option("--cuda", help="Start in CUDA C++ and not in Triton.")] = False,
+    original: Annotated[
+        str | None, typer.Option("--from", metavar="VARIANT", help="Copy this variant, with its CUDA files.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Write a working starter for a kernel or a variant. It never overwrites."""
+    if cuda and original:
+        raise UsageError("--from copies a variant in the language that it has; leave out --cuda.")
+    workspace = Workspace.find()
+    known = kernel_names(workspace)
+    if original or names.fold(kernel) in map(names.fold, known):
+        source = KernelSource(names.match(kernel, known, "kernel"), workspace.kernel_roots)
+        kernel, variant = source.name, _unused_variant(source, variant)
+        files = _copied(source, original, variant) if original else starters.new_variant(source, variant, cuda)
+    else:
+        kernel, variant = _name(kernel, "kernel"), _variant_name(variant or ("threads" if cuda else "blocks"))
+        files = starters.new_kernel(kernel, variant, cuda)
+    written = [os.path.relpath(path) for path in _write_all_or_none(workspace.root / "kernels" / kernel, files)]
+    if json:
+        terminal.show_json({"kernel": kernel, "variant": variant, "files": written})
+    else:
+        next_step = Line(f"Check it with: klab verify {kernel} {variant}", "good")
+        terminal.show([Line("Wrote"), Verbatim("\n".join(written)), next_step])
+
+
+def _name(typed: str, what: str) -> str:
+    name = unicodedata.normalize("NFKC", typed.strip()).replace("-", "_")
+    if not name.isidentifier() or name.startswith("_") or keyword.iskeyword(name) or len(name) > _LONGEST_NAME:
+        raise UsageError(
+            f"{typed!r} cannot name a {what}, which is a Python module. Start with a letter, "
+            f"go on with up to {_LONGEST_NAME - 1} letters, digits or _, and avoid Python's keywords."
+        )
+    return name
+
+
+def _variant_name(typed: str) -> str:
+    name = _name(typed, "variant")
+    if names.fold(name) in (AUTO, BASELINE, Path(SPEC).stem):
+        raise UsageError(f"Every kernel has its own {names.fold(name)}. Choose another name for the variant.")
+    return name
+
+
+def _unused_variant(source: KernelSource, typed: str | None) -> str:
+    if typed is None:
+        raise UsageError(f"The kernel {source.name} exists. To add a variant, name it: klab new {source.name} mine")
+    name = _variant_name(typed)
+    if names.fold(name) in map(names.fold, variant_names(source)):
+        raise UsageError(f"{source.name} already has a variant {name}, and nothing was written. Choose another name.")
+    return name
+
+
+def _copied(source: KernelSource, typed: str, variant: str) -> starters.Files:
+    original = names.match(typed, variant_names(source), "variant")
+    if original == AUTO:
+        raise UsageError(f"auto only chooses among the other variants. Copy one of those; see klab list {source.name}.")
+    return starters.from_baseline(source, variant) if original == BASELINE else copy_variant(source, original, variant)
+
+
+def _write_all_or_none(folder: Path, files: starters.Files) -> list[Path]:
+    written: list[Path] = []
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            with (folder / name).open("x", encoding="utf-8") as file:
+                written.append(folder / name)
+                file.write(text)
+    except OSError as error:
+        for path in written:
+            path.unlink()
+        where = os.path.relpath(error.filename or folder)
+        raise UsageError(f"Cannot write {where}: {error.strerror}. Nothing was changed.") from None
+    return written

@@ -1,0 +1,77 @@
+"""Finds the .cu files that Python code names, and the headers that those include, without running anything."""
+
+import ast
+import fnmatch
+import glob
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from klab.cuda.source import INCLUDE_DIR
+from klab.errors import UsageError
+
+SUFFIX = ".cu"
+_INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*)(?:["<]([^">\n]+)[">]|(\w+))', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Mention:
+    """A string that ends in .cu, and the files that it may stand for."""
+
+    node: ast.Constant | ast.JoinedStr
+    files: list[Path]
+
+
+def strings_in(code: Iterable[ast.AST]) -> set[str]:
+    nodes = (node for part in code for node in ast.walk(part))
+    return {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+
+
+def mentions(module: Path, code: Iterable[ast.AST], words: Collection[str]) -> Iterator[Mention]:
+    """`words` are all strings of the program: f"{name}.cu" stands for the files whose stem is among them."""
+    for node in code:
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            continue  # a docstring
+        if not isinstance(node, ast.Constant | ast.JoinedStr):
+            yield from mentions(module, ast.iter_child_nodes(node), words)
+            continue
+        parts = node.values if isinstance(node, ast.JoinedStr) else [node]
+        pattern = "".join(glob.escape(str(part.value)) if isinstance(part, ast.Constant) else "*" for part in parts)
+        if pattern.endswith(SUFFIX) and "\n" not in pattern:
+            yield Mention(node, _matching(module, pattern, words))
+
+
+def _matching(module: Path, pattern: str, words: Collection[str]) -> list[Path]:
+    if pattern == SUFFIX and module.with_suffix(SUFFIX).is_file():
+        return [module.with_suffix(SUFFIX)]
+    name = f"*{SUFFIX}" if pattern == SUFFIX else pattern.rpartition("/")[2]
+    # The rest of the path may be in the same string, or in others that `/` joins.
+    steps = [pattern.rpartition("/")[0], *(word for word in words if re.fullmatch(r"[\w.-][\w./-]{0,99}", word))]
+    folders = [module.parent / steps[0], *(base / step for base in module.parents[:2] for step in sorted(steps[1:]))]
+    for folder in filter(Path.is_dir, folders):
+        if found := sorted(path.resolve() for path in folder.glob(f"*{SUFFIX}") if fnmatch.fnmatch(path.name, name)):
+            return [path for path in found if path.stem in words] or found
+    return []
+
+
+def read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def with_includes(path: Path, spell: Callable[[Path], str | None]) -> str:
+    """The file's text. `spell` gets each header that is the author's or klab's, and may give it another name."""
+    text = read(path)
+
+    def respelled(line: re.Match[str]) -> str:
+        if line[3]:
+            number = text.count("\n", 0, line.start()) + 1
+            raise UsageError(f"{path}:{number}: a macro names this header, so klab cannot tell which file it is.")
+        found = [folder / line[2] for folder in (path.parent, INCLUDE_DIR) if (folder / line[2]).is_file()]
+        name = spell(found[0].resolve()) if found else None
+        return line[1] + name if name else line[0]
+
+    return _INCLUDE.sub(respelled, text)

@@ -1,0 +1,53 @@
+"""klab new"""
+
+import pytest
+from support import Bench
+
+
+def files_of(lab):
+    return {path: path.read_bytes() for path in lab.root.rglob("*") if path.is_file()}
+
+
+def test_both_starters_pass_at_once_in_an_empty_folder(tmp_path, device):
+    lab = Bench(tmp_path)
+    made = lab.run("new", "My-Op", "--json").json
+    assert made["files"] == ["kernels/My_Op/spec.py", "kernels/My_Op/blocks.py"]
+    assert "klab verify My_Op threads" in lab.run("new", "my_op", "threads", "--cuda").stdout
+    lab.run("new", "my_op", "plain", "--from", "torch")
+    outcome = lab.run("verify", "my_op", "blocks", "threads", "plain", "--device", device, "--json")
+    for variant, launched in {"blocks": ["add_and_clip"], "threads": ["add_and_clip"], "plain": []}.items():
+        checks = outcome.checks(variant)
+        assert len(checks) >= 3
+        assert all((check["status"], check["own_kernels"]) == ("pass", launched) for check in checks)
+
+
+def test_a_copy_has_its_own_cuda_files_and_leaves_the_original_alone(lab):
+    written = lab.run("new", "cross_scan_conv", "mine", "--from", "naive", "--json").json["files"]
+    lab.run("new", "cross_scan_conv", "broken", "--from", "naive")
+    lab.run("new", "cross_scan_conv", "plain")
+    assert any(name.endswith(".cuh") for name in written)
+    (source,) = (lab.root / "kernels/cross_scan_conv").glob("*broken*.cu")
+    source.write_text("#error changed\n")
+    sizes = ("--batch", 1, "--channels", 2, "--height", 5, "--width", 6, "--case", "normal", "--device", "cpu")
+    outcome = lab.run("verify", "cross_scan_conv", "mine", "plain", "naive", "broken", *sizes, "--json", status=1)
+    assert [result["check"]["status"] for result in outcome.json["results"]] == ["pass", "pass", "pass", "error"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["double"], "To add a variant, name it"),
+        (["double", "FAST"], "already has a variant"),
+        (["double", "auto"], "Choose another name"),
+        (["double", "mine", "--cuda"], "no CUDA starter"),
+        (["double", "mine", "--from", "fsat"], "Did you mean fast?"),
+        (["../outside"], "cannot name a kernel"),
+        (["half_made", "--cuda"], "threads.cu: File exists"),
+    ],
+)
+def test_a_refusal_changes_nothing(lab, arguments, said):
+    lab.kernel(fast="def run(x): return x + x")
+    lab.write("kernels/half_made/threads.cu", "// mine")
+    before = files_of(lab)
+    assert said in lab.run("new", *arguments, status=2).stderr
+    assert files_of(lab) == before
