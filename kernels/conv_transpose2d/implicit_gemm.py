@@ -68,10 +68,12 @@ def _plan(key: Key, warps: int, pixels: int, depth: int, columns: int) -> Plan:
         WHOLE_CHANNELS=layer.group_out % (16 * t.channel_tiles) == 0,
     )
     paddings = (layer.rows.padding, layer.columns.padding)
+    shifts = {"ROW_SHIFT": paddings[0] % layer.rows.stride, "COLUMN_SHIFT": paddings[1] % layer.columns.stride}
+    packing = p.kernel("pack_weights", **layout, **shifts)
     weight_tiles = t.channel_blocks * t.stages * t.depth * t.channel_tiles
     return Plan(
         layer.output_shape,
         Launch(kernel, t.blocks, t.threads, (*p.sizes, *paddings, *t.box), t.shared_bytes),
-        Launch(p.kernel("pack_weights", **layout), weight_tiles, 128, (layer.group_in, layer.group_out, *paddings)),
+        Launch(packing, weight_tiles, 128, (layer.group_in, layer.group_out)),
         packed_words=t.blocks_a_box * t.stages * t.stage_weight_bytes // 4,
     )

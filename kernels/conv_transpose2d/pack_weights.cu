@@ -2,13 +2,14 @@
 //
 // A block of 128 threads takes one channel tile of one step, and a thread one operand register of it, for every tap:
 // so it reads adjacent weights, and a warp writes adjacent words. Taps that a phase lacks are never written or used.
+// Defines: ROW_SHIFT and COLUMN_SHIFT, the paddings modulo the strides, which decide each tap's phase.
 #include "tiles.cuh"
 
 constexpr int PER_WORD = 4 / sizeof(X);
 
 extern "C" __global__ void __launch_bounds__(128)
     conv_transpose2d_pack_weights(const X* __restrict__ weight, unsigned* __restrict__ packed, Index group_in,
-                                  Index group_out, int row_padding, int column_padding) {
+                                  Index group_out) {
   const Index stages = (group_in + STAGE_CHANNELS - 1) / STAGE_CHANNELS;
   const Index channel_blocks = (group_out + BLOCK_CHANNELS - 1) / BLOCK_CHANNELS;
   Index channel_block = blockIdx.x;
@@ -29,8 +30,9 @@ extern "C" __global__ void __launch_bounds__(128)
         taps[e] = load<N, N & -N>(weight + (((group * group_in + in + e) * group_out + out) * Rows::TAPS + i) * N);
 #pragma unroll
     for (int j = 0; j < N; ++j) {
-      const int phase = Columns::phase(j, column_padding), tap = i / Rows::PERIOD * Columns::PHASE_TAPS + j / Columns::PERIOD;
-      const long long vector = first_weight_vector(channel_block, Rows::phase(i, row_padding), phase / PHASES, stages) +
+      const int phase = Columns::phase(j, COLUMN_SHIFT);
+      const int tap = i / Rows::PERIOD * Columns::PHASE_TAPS + j / Columns::PERIOD;
+      const long long vector = first_weight_vector(channel_block, Rows::phase(i, ROW_SHIFT), phase / PHASES, stages) +
                                (long long)stage * WEIGHT_VECTORS + phase % PHASES * PHASE_VECTORS + tap * TAP_VECTORS +
                                (step * CHANNEL_TILES + tile) * 32;
       packed[4 * vector + threadIdx.x] = operand(taps[0].bits(j), taps[1].bits(j));
