@@ -23,7 +23,8 @@ __device__ float filtered(const Problem& p, Index b, Index d, Index t) {
 extern "C" __global__ void __launch_bounds__(THREADS) causal_conv1d_any_width(FORWARD_PARAMETERS) {
   const Problem p = PROBLEM;
   const Index element = Index(blockIdx.x) * THREADS + threadIdx.x, b = element / (dim * length);
-  const Index d = (CHANNEL_LAST ? element : element / length) % dim, t = (CHANNEL_LAST ? element / dim : element) % length;
+  const Index d = (CHANNEL_LAST ? element : element / length) % dim;
+  const Index t = (CHANNEL_LAST ? element / dim : element) % length;
   if (b >= batch) return;
   write(y + element, activated(filtered(p, b, d, t)));
   if (t == length - 1) p.write_final_state(final_states, b, d);
@@ -54,7 +55,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) causal_conv1d_any_width
       const Index mine = staged + threadIdx.x;
       const bool is_output = mine >= 0 && mine < length && p.id(b, mine) >= 0;
       __syncthreads();
-      grad_sum[threadIdx.x] = is_output ? read(GRAD_Y.at(b, d, mine)) * activation_slope(filtered(p, b, d, mine)) : 0.0f;
+      grad_sum[threadIdx.x] =
+          is_output ? read(GRAD_Y.at(b, d, mine)) * activation_slope(filtered(p, b, d, mine)) : 0.0f;
       __syncthreads();
       for (Index fed = max(t, staged); fed < min(t + WIDTH, staged + THREADS); ++fed)
         if (p.id(b, fed) == p.id(b, t))

@@ -15,7 +15,8 @@ template <class T, bool Ahead> struct Steps {
   Pack<T, VECTOR> own;
   Pack<T, PIECE> before[larger(1, PIECES)], after[larger(1, PIECES)];
 
-  template <int N> static __device__ __forceinline__ Pack<T, N> fetch(const T* row, Index t, Index length, Index stride) {
+  template <int N>
+  static __device__ __forceinline__ Pack<T, N> fetch(const T* row, Index t, Index length, Index stride) {
     if constexpr (WHOLE) return t >= 0 && t < length ? load<N>(row + t) : Pack<T, N>{};
     else return load_clipped<N>(row, t, length, stride);
   }

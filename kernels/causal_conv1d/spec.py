@@ -68,7 +68,7 @@ _CPU_ELEMENTS = 1 << 19
 def cpu_sized(case: Case) -> Case:
     length = min(case.length, _CPU_ELEMENTS // 4)
     dim = min(case.dim, max(2, _CPU_ELEMENTS // (2 * max(length, 128))))
-    return replace(case, length=length, dim=dim, batch=min(case.batch, 2))
+    return replace(case, length=length, dim=dim, batch=min(case.batch, _CPU_ELEMENTS // (dim * max(length, 128))))
 
 
 def inputs(case: Case) -> tuple[Any, ...]:

@@ -31,10 +31,12 @@ def route_call(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Pair) -
 @lru_cache(PLANS_KEPT)
 def _route_key(key: Key, tf32: bool) -> tuple[str, str]:
     p = Problem.of(key)
-    return _choose(p.layer, p.x.dtype, p.bias, tf32, cuda.card(p.device))
+    return _choose(p.layer, p.x.dtype, p.bias, tf32, cuda.card(p.device), scattered=p.x.strides[3] > 1)
 
 
-def _choose(layer: Layer, dtype: torch.dtype, bias: bool, tf32: bool, card: cuda.Card) -> tuple[str, str]:
+def _choose(
+    layer: Layer, dtype: torch.dtype, bias: bool, tf32: bool, card: cuda.Card, scattered: bool = False
+) -> tuple[str, str]:
     narrow = dtype != torch.float32
     if _has_few_channels(layer, dtype.itemsize) and not beyond_registers(layer):
         return "stencil", "a group has too few channels for tensor cores"
@@ -45,6 +47,8 @@ def _choose(layer: Layer, dtype: torch.dtype, bias: bool, tf32: bool, card: cuda
         return ("implicit_gemm" if tiling else "direct"), "torch would round twice"
     if tiling is None:
         return "torch", "no tile of the implicit GEMM fits this GPU"
+    if scattered:
+        return "torch", "the columns of x are not adjacent, as in a channels-last tensor"
     if tiling.blocks < card.sm_count and tiling.stages > _LONGEST_LONELY_SUM:
         return "torch", "the sums are long, and too few to fill the GPU"
     return "implicit_gemm", "a group has enough channels for tensor cores"

@@ -1,6 +1,6 @@
-// Each stride phase as a matrix product on tensor cores: output channels by pixels, summed over input channels and taps.
+// Each stride phase as a matrix product on tensor cores: output channels by pixels, over input channels and taps.
 //
-// A block takes a box of places (images × rows × columns) and the channels and phases that tiles.cuh gives it. Stage by
+// A block takes a box of places (images × rows × columns) and the channels and phases of tiles.cuh. Stage by
 // stage it copies the inputs under the box into shared memory, turned from NCHW into 16 bytes of channels a pixel.
 // A tap is then only a shift of the addresses given to ldmatrix, so each input is fetched once for all taps. A warp
 // takes one column phase of 8 × PIXEL_TILES places, for all the block's channels. The next stage is in flight

@@ -8,7 +8,8 @@
 // Inputs outside the image are skipped, not taken as zero, so an infinite weight gives no NaN.
 #include "axis.cuh"
 
-constexpr int TOP = Rows::offset(Rows::TAPS - 1, ROW_PADDING), LEFT = Columns::offset(Columns::TAPS - 1, COLUMN_PADDING);
+constexpr int TOP = Rows::offset(Rows::TAPS - 1, ROW_PADDING);
+constexpr int LEFT = Columns::offset(Columns::TAPS - 1, COLUMN_PADDING);
 constexpr int WINDOW_ROWS = ROWS + Rows::offset(0, ROW_PADDING) - TOP;
 constexpr int WINDOW_COLUMNS = COLUMNS + Columns::offset(0, COLUMN_PADDING) - LEFT;
 constexpr int PATCH_ROWS = ROWS * Rows::STRIDE, PATCH_COLUMNS = COLUMNS * Columns::STRIDE;

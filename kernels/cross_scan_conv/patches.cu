@@ -1,5 +1,5 @@
-// Short filters on rows that allow wide loads: a thread takes a whole patch, COLUMNS pixels a load, straight from global
-// memory. The caches serve the halo that it shares with its neighbours.
+// Short filters on rows that allow wide loads: a thread takes a whole patch, COLUMNS pixels a load, straight from
+// global memory. The caches serve the halo that it shares with its neighbours.
 //
 // No shared memory and no barriers. COLUMNS divides the width, and x may have any strides that keep patches aligned.
 #include "stencil.cuh"

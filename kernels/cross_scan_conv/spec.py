@@ -54,8 +54,9 @@ _CPU_ELEMENTS = 1 << 19
 
 def cpu_sized(case: Case) -> Case:
     height, width = min(case.height, 512), min(case.width, 512)
-    channels = min(case.channels, max(1, _CPU_ELEMENTS // (2 * max(height * width, 256))))
-    return replace(case, batch=min(case.batch, 2), channels=channels, height=height, width=width)
+    planes = _CPU_ELEMENTS // max(height * width, 256)
+    channels = min(case.channels, planes // 2)
+    return replace(case, batch=min(case.batch, planes // channels), channels=channels, height=height, width=width)
 
 
 def inputs(case: Case) -> tuple[Tensor, Tensor, Tensor]:

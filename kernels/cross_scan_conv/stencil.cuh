@@ -14,9 +14,10 @@ using namespace conv;
 using Index = INDEX;
 constexpr int RADIUS = TAPS / 2;
 
-#define PARAMETERS                                                                                          \
+#define PARAMETERS                                                                                                \
   const X *__restrict__ x, const WEIGHT *__restrict__ weight, const WEIGHT *__restrict__ bias, X *__restrict__ y, \
-      Index planes, Index channels, Index height, Index width, Index x_batch, Index x_channel, Index x_row, Index x_column
+      Index planes, Index channels, Index height, Index width, Index x_batch, Index x_channel, Index x_row,       \
+      Index x_column
 
 struct Filter {
   float taps[TAPS], bias;

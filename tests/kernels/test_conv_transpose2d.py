@@ -138,6 +138,16 @@ def test_tensor_cores_follow_the_cudnn_setting():
             implicit_gemm.run(*inputs)
 
 
+def test_auto_hands_over_only_what_torch_does_better_and_gets_right():
+    lonely = spec.Case(1, 2048, 256, 16, 16, (4, 4), (2, 2), (1, 1))
+    assert {auto.route(case) for case in spec.SUITE} == {"implicit_gemm", "stencil"}
+    assert auto.route(lonely) == "torch"
+    assert auto.route(replace(lonely, dtype="bfloat16", bias=True)) == "implicit_gemm"
+    with torch.device("meta"):
+        x, *rest = spec.inputs(spec.SUITE[0])
+    assert auto.route_call(x.contiguous(memory_format=torch.channels_last), *rest)[0] == "torch"
+
+
 def test_verify_passes_every_variant(lab):
     sizes = ("--batch", 2, "--in-channels", 8, "--out-channels", 6, "--height", 3, "--width", 5)
     outcome = lab.run("verify", "conv_transpose2d", "--all", *sizes, "--k", "2x3", "--stride", 2, "--json")
