@@ -1,0 +1,141 @@
+"""causal_conv1d_fn of the causal-conv1d package, at any width, layout and alignment."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from torch import Tensor
+
+from klab.ops import _causal_formulas as formulas
+from klab.ops._operator import Operator, dtype_name, filter_obstacle
+
+
+def causal_conv1d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    seq_idx: Tensor | None = None,
+    initial_states: Tensor | None = None,
+    return_final_states: bool = False,
+    final_states_out: Tensor | None = None,
+    activation: str | None = None,
+) -> Any:
+    """y, or (y, final_states), in the dtype of x.
+
+    x is (batch, dim, length), weight (dim, width), bias (dim), seq_idx (batch, length), and both states are
+    (batch, dim, width - 1). `activation` is None, "silu" or "swish".
+    """
+    if activation not in (None, "silu", "swish"):
+        raise NotImplementedError(f"activation must be None, 'silu' or 'swish', not {activation!r}")
+    if not return_final_states:
+        return CAUSAL_CONV1D.call(x, weight, bias, initial_states, seq_idx, activation)
+    y, final_states = WITH_STATES.call(x, weight, bias, initial_states, seq_idx, activation)
+    if final_states_out is None:
+        return y, final_states
+    if final_states_out.shape != final_states.shape:
+        raise RuntimeError(f"causal_conv1d: final_states_out must have shape {tuple(final_states.shape)}")
+    return y, final_states_out.copy_(final_states)
+
+
+class _Causal(Operator):
+    """Its arguments start with x, weight, bias, initial_states and seq_idx, and end with the activation."""
+
+    kernel = "causal_conv1d"
+
+    def key(self, x: Tensor, weight: Tensor, bias: Any, states: Any, ids: Any, *rest: Any) -> Hashable:
+        return x.shape, x.stride(), x.dtype, x.device, weight.shape, bias is None, states is None, ids is None, rest[-1]
+
+    def obstacle(self, x: Tensor, weight: Tensor, bias: Any, states: Any, ids: Any, *rest: Any) -> str | None:
+        return formulas.mistake(x, weight, bias, states, ids) or filter_obstacle(weight, bias)
+
+    def case(self, x: Tensor, weight: Tensor, bias: Any, states: Any, ids: Any, *rest: Any) -> dict[str, Any]:
+        return {
+            **dict(zip(("batch", "dim", "length"), x.shape, strict=True)),
+            "width": weight.shape[1],
+            "dtype": dtype_name(x),
+            "layout": "channel-last" if _is_channel_last(x) else "channel-first",
+            "activation": "silu" if rest[-1] else "none",
+            "bias": bias is not None,
+            "states": states is not None,
+            "seq_idx": ids is not None,
+        }
+
+    def laid_out(self, output: Any, *args: Any) -> Any:
+        first, *others = (output,) if isinstance(output, Tensor) else output
+        first = first.mT.contiguous().mT if _is_channel_last(args[0]) else first.contiguous()
+        return (first, *(other.contiguous() for other in others)) if others else first
+
+
+class _Forward(_Causal):
+    tensors = 5
+
+    def __init__(self, name: str, returns_states: bool) -> None:
+        self.returns_states = returns_states
+        super().__init__(
+            name, f"({_OPERANDS}, str? activation) -> {'(Tensor, Tensor)' if returns_states else 'Tensor'}"
+        )
+
+    def case(self, x: Tensor, weight: Tensor, bias: Any, states: Any, ids: Any, *rest: Any) -> dict[str, Any]:
+        return super().case(x, weight, bias, states, ids, *rest) | {"states": self.returns_states or states is not None}
+
+    def adapt(self, run: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+        (states, ids, activation), final = args[3:], self.returns_states
+        # A variant is promised only the options that its case sets.
+        if final or states is not None or ids is not None:
+            return lambda x, weight, bias, states, ids, act: run(x, weight, bias, act, states, final, ids)
+        if activation:
+            return lambda x, weight, bias, states, ids, act: run(x, weight, bias, act)
+        return lambda x, weight, bias, states, ids, act: run(x, weight, bias)
+
+    def by_torch(self, *args: Any) -> Any:
+        y, final_states = formulas.forward(*args)
+        return (y, final_states) if self.returns_states else y
+
+    def fake(self, x: Tensor, weight: Tensor, *rest: Any) -> Any:
+        y = _empty_like(x)
+        return (y, x.new_empty(*x.shape[:2], weight.shape[1] - 1)) if self.returns_states else y
+
+    def backward(self, ctx: Any, grad_y: Tensor, grad_final: Tensor | None = None) -> tuple[Tensor | None, ...]:
+        operands = ctx.saved_tensors
+        gradients = iter(_BACKWARD.call(*operands, grad_y, grad_final, *ctx.options))
+        return *(None if operand is None else next(gradients) for operand in operands[:4]), None, None
+
+
+class _Backward(_Causal):
+    """The gradients of x and weight, and of bias and initial_states where those are given."""
+
+    tensors = 7
+    is_differentiable = False
+
+    def case(self, x: Tensor, weight: Tensor, bias: Any, states: Any, ids: Any, *rest: Any) -> dict[str, Any]:
+        return super().case(x, weight, bias, states, ids, *rest) | {"backward": True}
+
+    def adapt(self, run: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+        return lambda x, weight, bias, states, ids, grad_y, grad_final, act: run(
+            x, weight, bias, act, states, grad_final is not None, ids, grad_y, grad_final
+        )
+
+    def by_torch(self, *args: Any) -> Any:
+        return formulas.backward(*args)
+
+    def fake(self, x: Tensor, *rest: Any) -> list[Tensor]:
+        return [_empty_like(x), *(operand.new_empty(operand.shape) for operand in rest[:3] if operand is not None)]
+
+    def laid_out(self, output: Any, *args: Any) -> Any:
+        return list(super().laid_out(output, *args))
+
+
+def _is_channel_last(x: Tensor) -> bool:
+    return x.stride(1) == 1 and x.stride(2) > 1 and x.shape[1] > 1 and x.shape[2] > 1
+
+
+def _empty_like(x: Tensor) -> Tensor:
+    _, dim, length = x.shape
+    return x.new_empty_strided(x.shape, (dim * length, 1, dim)) if _is_channel_last(x) else x.new_empty(x.shape)
+
+
+_OPERANDS = "Tensor x, Tensor weight, Tensor? bias, Tensor? initial_states, Tensor? seq_idx"
+CAUSAL_CONV1D = _Forward("causal_conv1d", returns_states=False)
+WITH_STATES = _Forward("causal_conv1d_with_states", returns_states=True)
+_BACKWARD = _Backward(
+    "causal_conv1d_backward", f"({_OPERANDS}, Tensor grad_y, Tensor? grad_final_states, str? activation) -> Tensor[]"
+)

@@ -1,0 +1,116 @@
+"""Asks the catalog which variant takes a case. Nothing here runs twice for one kind of call."""
+
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from klab import cuda
+from klab.catalog import loading
+from klab.catalog.kernels import KernelSource
+from klab.catalog.variants import AUTO, BASELINE, parse_variant, variant_names
+from klab.errors import UsageError
+from klab.workspace import BUILT_IN_KERNELS, Workspace
+
+_OLDEST_ARCH = 80
+_lock = threading.RLock()
+_warned: set[tuple[str, str]] = set()
+
+
+class FallbackWarning(RuntimeWarning):
+    """A kernel could not be built or loaded, so its calls go to torch."""
+
+
+class Route(NamedTuple):
+    """Where a call goes: to a variant of a kernel, which may be "torch"."""
+
+    kernel: str
+    variant: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.kernel} runs {self.variant}: {self.reason}."
+
+
+class Choice(NamedTuple):
+    route: Route
+    run: Callable[..., Any] | None = None  # None for torch
+
+
+def to_torch(kernel: str, reason: str) -> Choice:
+    return Choice(Route(kernel, BASELINE, reason))
+
+
+def choose(kernel: str, values: dict[str, Any], device: torch.device, name_refusals: bool) -> Choice:
+    """The variant for the Case with these values. Naming refusals imports every variant, so calls do without."""
+    card = cuda.card(device) if torch.version.hip is None else None
+    if card is None or card.arch < _OLDEST_ARCH:
+        return to_torch(kernel, f"the kernels need an NVIDIA GPU of sm_{_OLDEST_ARCH} or later")
+    # Routes ask about the current device, which need not be the tensor's.
+    with _catalog(kernel) as source, torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        try:
+            spec = loading.load_spec(source)
+            case = _case(kernel, spec.Case, values)
+            ref = loading.route(source, spec, case)
+            reason = f"it is the route for {case} on {card.name}"
+            if ref.name == BASELINE:
+                return to_torch(kernel, "; ".join([reason, *(_refusals(source, spec, case) if name_refusals else ())]))
+            run = loading.load_variant(ref, spec).run
+        except UsageError as error:
+            return give_up(kernel, AUTO, error)
+    return Choice(Route(kernel, ref.label, reason), partial(run, **ref.knobs) if ref.knobs else run)
+
+
+def is_build_failure(error: Exception) -> bool:
+    """Whether the fault lies with this machine or the kernel's source, and not with the call."""
+    kind = type(error)
+    of_a_toolchain = kind.__name__ == "CUDADriverError" or kind.__module__.startswith("triton.")
+    return of_a_toolchain or isinstance(error, cuda.CompileError | cuda.Unavailable | ImportError)
+
+
+def give_up(kernel: str, variant: str, error: Exception) -> Choice:
+    reason = f"{variant} failed to build ({error})"
+    with _lock:
+        if (kernel, variant) not in _warned:
+            warnings.warn(f"klab.ops sends {kernel} to torch, because {reason}", FallbackWarning, stacklevel=2)
+            _warned.add((kernel, variant))
+    return to_torch(kernel, reason)
+
+
+@contextmanager
+def _catalog(kernel: str) -> Iterator[KernelSource]:
+    roots = [BUILT_IN_KERNELS]
+    if named := os.environ.get("KLAB_WORKSPACE"):
+        root = Path(named).expanduser()
+        if not root.is_dir():
+            raise NotADirectoryError(f"KLAB_WORKSPACE is {named}, which is not a folder")
+        roots = Workspace(root).kernel_roots
+    with _lock:
+        try:
+            yield KernelSource(kernel, roots)
+        finally:
+            # The catalog puts the folder on the path, where the host program's `import warp` would find a variant.
+            with suppress(ValueError):
+                sys.path.remove(str(BUILT_IN_KERNELS / kernel))
+
+
+def _case(kernel: str, case_type: type, values: dict[str, Any]) -> Any:
+    try:
+        return case_type(**values)
+    except ValueError as error:
+        raise RuntimeError(f"{kernel}: {error}") from None  # torch's type for impossible sizes
+
+
+def _refusals(source: KernelSource, spec: Any, case: Any) -> Iterator[str]:
+    for name in variant_names(source):
+        if name not in (AUTO, BASELINE):
+            with suppress(UsageError):  # a broken variant that no route names hurts nobody
+                if reason := loading.load_variant(parse_variant(name, source), spec).unsupported(case):
+                    yield f"{name} declines ({reason})"

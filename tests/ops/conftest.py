@@ -1,0 +1,34 @@
+import gc
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def operators():
+    from klab.ops._operator import Operator
+
+    return [item for item in gc.get_objects() if issubclass(type(item), Operator)]
+
+
+@pytest.fixture
+def set_precision():
+    """Sets a back end's fp32_precision for one test. monkeypatch cannot restore these attributes."""
+    before = []
+
+    def set_to(backend, precision):
+        before.append((backend, backend.fp32_precision))
+        backend.fp32_precision = precision
+
+    yield set_to
+    for backend, precision in reversed(before):
+        backend.fp32_precision = precision
+
+
+@pytest.fixture(autouse=True)
+def kernels_on_the_cpu(monkeypatch, operators):
+    """CPU tensors take the routes of an H100, on the CPU back end. No test inherits another's choices."""
+    monkeypatch.setattr("klab.ops._operator.KERNEL_DEVICES", ("cuda", "cpu"))
+    monkeypatch.setattr("klab.ops._routes._warned", set())
+    monkeypatch.delenv("KLAB_WORKSPACE", raising=False)
+    for operator in operators:
+        operator.choices.clear()
