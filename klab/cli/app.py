@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import klab
-from klab.cli import ab, bench, doctor, export, listing, log, new, profile, report, terminal, tune, verify
+from klab.cli import ab, bench, doctor, export, listing, log, new, preset, profile, report, terminal, tune, verify
 from klab.cli.kernel_command import KernelCommand
 from klab.errors import KlabError
 
@@ -20,6 +20,7 @@ app.command(cls=KernelCommand)(bench.bench)
 app.command(cls=KernelCommand)(ab.ab)
 app.command(cls=KernelCommand)(profile.profile)
 app.command(cls=KernelCommand)(tune.tune)
+app.command()(preset.preset)
 app.add_typer(log.app, name="log")
 app.command()(report.report)
 app.command()(new.new)

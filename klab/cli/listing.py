@@ -8,22 +8,24 @@ from klab.catalog.kernels import KernelInfo, find_kernel, kernel_names
 from klab.catalog.variants import VariantInfo, describe, variant_names
 from klab.cli import options, terminal
 from klab.errors import UsageError
+from klab.tuning import inventory
 from klab.views.blocks import Line, Table
-from klab.views.catalog import kernel_page
+from klab.views.catalog import kernel_page, preset_table, route_tables
 from klab.workspace import Workspace
 
 
 def list_kernels(
     kernel: Annotated[str | None, typer.Argument(help="Show this kernel in full.")] = None, json: options.Json = False
 ) -> None:
-    """Kernels, their variants, knobs and cases."""
+    """Kernels, their variants, knobs, cases, presets and tuned routes."""
     workspace = Workspace.find()
     if kernel is not None:
         info = find_kernel(kernel, workspace)
         if json:
             terminal.show_json(_as_json(info))
         else:
-            terminal.show(kernel_page(info, _variants(info)))
+            saved = [*preset_table(inventory.saved_presets(info)), *route_tables(inventory.tuned_routes(info))]
+            terminal.show([*kernel_page(info, _variants(info)), *saved])
         return
     entries = [_entry(name, workspace) for name in kernel_names(workspace)]
     if json:
@@ -64,4 +66,6 @@ def _as_json(kernel: KernelInfo) -> dict[str, Any]:
             for v in _variants(kernel)
         ],
         "suite": kernel.suite,
+        "presets": inventory.saved_presets(kernel),
+        "routes": inventory.tuned_routes(kernel),
     }

@@ -6,6 +6,7 @@ from typing import Any
 from klab.records.checks import Check, Gate, Status
 from klab.records.profiles import Profile
 from klab.records.times import Comparison, Floor, Machine, Timing, Verdict
+from klab.records.tunings import Tuning
 
 __all__ = [
     "FORMAT_VERSION",
@@ -20,6 +21,7 @@ __all__ = [
     "Result",
     "Status",
     "Timing",
+    "Tuning",
     "Verdict",
 ]
 
@@ -66,6 +68,8 @@ class Record:
     min_effect: float | None = None
     sampling_s: float = 0  # how much of --budget was spent
     failed_gate: str = ""  # a gate asked for on the command line, if it failed
+    tunings: list[Tuning] = field(default_factory=list)
+    routes_file: str = ""  # where `tune` wrote
     logged: str | None = None
 
     @property

@@ -1,1 +1,1 @@
-"""Tuned routes and presets, and the search that finds them. `routes`, `routing` and `presets` only read."""
+"""Tuned routes and presets, and the search that finds them. Also graph replay, the knob of every variant."""

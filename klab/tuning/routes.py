@@ -22,7 +22,7 @@ _STRING_OR_BRACE = re.compile(r'"(?:[^"\\]|\\.)*"|[{}]')
 @dataclass(frozen=True)
 class Route:
     case: dict[str, Any]  # every flag but those of the family
-    variant: str  # with its knobs; `auto` where the kernel's own choice could not be beaten
+    variant: str  # with its knobs; `auto` pins the kernel's own choice
     place: str  # file:line
     seconds: float | None = None
     tuned: str = ""  # the date

@@ -15,6 +15,8 @@ from klab.tuning import routes
 from klab.tuning.routes import Route
 
 if TYPE_CHECKING:
+    import torch
+
     from klab.catalog.loading import Variant
 
 _REACH = 2  # a route serves sizes within this factor of its own
@@ -31,20 +33,23 @@ def tuned(
     parse: Callable[[str], VariantRef],
     load: Callable[[VariantRef], "Variant"],
 ) -> VariantRef | None:
-    """The nearest route of torch's default device that takes the case, or None where `default` is sounder."""
+    """The nearest route that takes the case, or None where `default` is sounder."""
     if not (paths := routes.files(source)):
         return None
-    flags = _flags_of(type(case))
+    flags, device = _flags_of(type(case)), _device()
     asked = routes.shape_of({flag.name: getattr(case, flag.name) for flag in flags}, flags)
-    for route in nearest(routes.by_gpu(paths).get(_gpu_name(), []), asked, flags):
+    known = routes.by_gpu(paths).get(routes.CPU if device.type == "cpu" else cuda.card(device).name, [])
+    for route in nearest(known, asked, flags):
         try:
-            # A threshold in auto.py says that another algorithm wins on its other side.
-            if source.file(f"{AUTO}.py") and default(case).name != default(_case_of(route, type(case))).name:
-                continue
-            if route.variant == AUTO:
-                return None
-            variant = load(require_routable(parse(route.variant)))
-            if not declared_miss(variant.misses, variant.knobs, asked.get(PRECISION)) and not variant.unsupported(case):
+            with device:
+                # A threshold in auto.py says that another algorithm wins on its other side.
+                if source.file(f"{AUTO}.py") and default(case).name != default(_case_of(route, type(case))).name:
+                    continue
+                if route.variant == AUTO:
+                    return None
+                variant = load(require_routable(parse(route.variant)))
+                if declared_miss(variant.misses, variant.knobs, asked.get(PRECISION)) or variant.unsupported(case):
+                    continue
                 return variant.ref
         except Exception as error:
             _warn(route.place, str(error) if isinstance(error, UsageError) else locate(error))
@@ -106,11 +111,15 @@ def _case_of(route: Route, case_type: type) -> Any:
     return case_type(**routes.shape_of(route.case, _flags_of(case_type)))
 
 
-def _gpu_name() -> str:
+def _device() -> "torch.device":
+    """The device that the caller made torch's default or, if it chose none, the current GPU."""
     import torch
+    from torch.utils._device import DeviceContext
 
-    device = torch.get_default_device()
-    return routes.CPU if device.type == "cpu" else cuda.card(device).name
+    chosen = any(isinstance(mode, DeviceContext) for mode in torch.overrides._get_current_function_mode_stack())
+    if chosen or not torch.cuda.is_available():
+        return torch.get_default_device()
+    return torch.device("cuda", torch.cuda.current_device())
 
 
 @cache

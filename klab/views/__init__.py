@@ -1,10 +1,10 @@
 """Turns a record into headings, tables and sentences, which the terminal and the log each draw their own way."""
 
 from klab.records import Record
-from klab.views import ab, bench, profile, verify
+from klab.views import ab, bench, profile, tune, verify
 from klab.views.blocks import Block
 
-_VIEWS = {"verify": verify.view, "bench": bench.view, "ab": ab.view, "profile": profile.view}
+_VIEWS = {"verify": verify.view, "bench": bench.view, "ab": ab.view, "profile": profile.view, "tune": tune.view}
 
 
 def view(record: Record) -> list[Block]:

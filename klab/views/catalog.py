@@ -2,6 +2,8 @@
 
 from klab.catalog.kernels import KernelInfo
 from klab.catalog.variants import VariantInfo
+from klab.tuning.inventory import SavedPreset, TunedRoute
+from klab.views import units
 from klab.views.blocks import Block, Heading, Line, Table
 
 
@@ -22,6 +24,21 @@ def kernel_page(kernel: KernelInfo, variants: list[VariantInfo]) -> list[Block]:
     suite = Line("; ".join(map(kernel.label, kernel.suite)))
     about: list[Block] = [Heading(kernel.name), Line(kernel.summary), Line(""), table, *limits]
     return [*about, Line(""), flag_table(kernel), Line(""), Heading(f"Ranked cases, by {kernel.clock} time"), suite]
+
+
+def preset_table(presets: list[SavedPreset]) -> list[Block]:
+    table = Table(["preset", "stands for", ""], [[p.name, p.variant, Line(p.problem, "warning")] for p in presets])
+    return [Line(""), table] if presets else []
+
+
+def route_tables(by_gpu: dict[str, list[TunedRoute]]) -> list[Block]:
+    blocks: list[Block] = []
+    for gpu, routes in by_gpu.items():
+        table = Table(["case", "route", ">time", "tuned"])
+        table.rows = [[route.label, route.variant, units.duration(route.seconds), route.tuned] for route in routes]
+        blocks += [Line(""), Heading(f"Routes on {gpu}"), table]
+        blocks += [Line(f"The route of {r.label} is skipped. {r.problem}", "warning") for r in routes if r.problem]
+    return blocks or [Line(""), Line("No tuned routes: auto takes the kernel's defaults until `klab tune` has run.")]
 
 
 def _knob(variant: VariantInfo, knob: str) -> str:
