@@ -15,3 +15,4 @@ class Opening:
     device: str | None  # None picks the GPU if there is one
     kernel: KernelSource | None = None
     variant: VariantRef | None = None
+    any_size: bool = False  # whether a problem's cases run on a CPU however large they are

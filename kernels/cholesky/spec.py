@@ -56,6 +56,10 @@ def cpu_sized(case: Case) -> Case:
     return replace(case, n=n, batch=min(case.batch, max(2, _CPU_WORK // max(n, 96) ** 3)))
 
 
+def published(case: Case) -> bool:
+    return case.case not in ("rbf", "mixed", "huge", "tiny")
+
+
 def inputs(case: Case) -> tuple[Tensor]:
     return (generate(case.case, case.batch, case.n, case.cond),)
 

@@ -69,6 +69,10 @@ def cpu_sized(case: Case) -> Case:
     return replace(case, batch=batch, n=n, m=case.m and rows)
 
 
+def published(case: Case) -> bool:
+    return case.rows == case.n and case.case not in ("diagonal", "gram", "huge", "tiny", "zero")
+
+
 def inputs(case: Case) -> tuple[Tensor]:
     return (generate(case.case, case.batch, case.rows, case.n, case.cond),)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -24,11 +25,13 @@ class Selection:
     given: dict[str, list[Any]]
 
     @classmethod
-    def parse(cls, kernel: KernelInfo, typed: Mapping[str, str]) -> "Selection":
+    def parse(cls, kernel: KernelInfo, typed: Mapping[str, str], settings: Iterable[str] = ()) -> "Selection":
         by_option = {flag.option: flag for flag in kernel.flags}
         given = {}
-        for option, text in typed.items():
+        for option, text in (*typed.items(), *as_flags(kernel, settings)):
             flag = by_option[names.match(option, by_option, "flag")]
+            if flag.name in given:
+                raise given_twice(option)
             given[flag.name] = list(dict.fromkeys(flag.parse(item.strip()) for item in text.split(",")))
         selection = cls(kernel, given)
         count = math.prod(map(len, given.values())) * (1 if selection.sized else len(kernel.suite))
@@ -54,7 +57,7 @@ class Selection:
 
     def with_every_family(self, cases: Iterable[CaseValues]) -> list[CaseValues]:
         """Each case followed by the other families at its shape, unless `--case` named some."""
-        if FAMILY in self.given:
+        if FAMILY in self.given or not self.kernel.families:
             return list(cases)
         reset = {f.name: f.default for f in self.kernel.flags if f.of_family and f.name not in self.given}
         expanded = [
@@ -76,6 +79,25 @@ class Selection:
         except UsageError:
             return False
         return True
+
+
+def as_flags(kernel: KernelInfo, settings: Iterable[str]) -> list[tuple[str, str]]:
+    """`--set NAME=VALUE` as the flag that it stands for. A value may be written as in Python: `(3, 5, 7)`."""
+    options = {flag.name.removeprefix("case_"): flag.option for flag in kernel.flags}
+    options |= {flag.name: flag.option for flag in kernel.flags if flag.name not in options}
+    flags = []
+    for setting in (part for text in settings for part in re.split(r",(?=\s*\w+\s*=)", text)):
+        name, equals, value = (part.strip() for part in setting.partition("="))
+        if not (name and equals):
+            raise UsageError(f"--set takes NAME=VALUE, not {setting!r}.")
+        if value[:1] + value[-1:] in ("()", "[]"):
+            value = "x".join(filter(None, map(str.strip, value[1:-1].split(","))))
+        flags.append((options[names.match(name, options, "variable")], value))
+    return flags
+
+
+def given_twice(option: str) -> UsageError:
+    return UsageError(f"{option} is given twice. To sweep it, write a list: {option} 256,512.")
 
 
 def unique(cases: Iterable[CaseValues]) -> list[CaseValues]:

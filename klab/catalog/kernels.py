@@ -26,6 +26,11 @@ class KernelSource:
 
     name: str
     roots: list[Path]  # the kernels/ folders to merge
+    problem: Path | None = None  # a GPU MODE task.yml or a KernelBench task, which takes the place of spec.py
+
+    @property
+    def is_kernelbench(self) -> bool:
+        return self.problem is not None and self.problem.suffix.lower() == ".py"
 
     @property
     def folders(self) -> list[Path]:
@@ -46,13 +51,27 @@ class KernelInfo:
     cpu_suite: list[CaseValues] = field(default_factory=list)  # stands in for the suite on a CPU
     shrink_for_cpu: Callable[[Any], Any] | None = None
     clock: str = "call"
+    ranking_by: str = "geom"  # or "mean" or "last": how the suite's times make a score
+    starter: Path | None = None  # a problem's own submission.py, which runs when no variant is named
+    remarks: list[str] = field(default_factory=list)  # notices for every run
 
     @property
     def name(self) -> str:
         return self.source.name
 
     @property
+    def argument(self) -> str:
+        """How a command line names it."""
+        if (problem := self.source.problem) is None:
+            return self.name
+        path = problem.parent if problem.name == "task.yml" else problem
+        return nearby(path) if "/" in nearby(path) or path.is_file() else f"./{nearby(path)}"
+
+    @property
     def families(self) -> tuple[str, ...]:
+        """Those that can be tried at any shape. A GPU MODE generator vouches only for the cases that it lists."""
+        if self.source.problem and not self.source.is_kernelbench:
+            return ()
         return next((flag.choices for flag in self.flags if flag.name == FAMILY), ())
 
     def case(self, values: Mapping[str, Any]) -> CaseValues:
@@ -70,8 +89,8 @@ class KernelInfo:
 
     @cached_property
     def _cost(self) -> Callable[[Any], Any] | None:
-        spec = self.source.file(SPEC)
-        assert spec is not None
+        if (spec := self.source.file(SPEC)) is None:
+            return None
         try:
             cost = declarations.read(spec, ("cost",), self.source.folders).get("cost")
         except UsageError:
@@ -109,12 +128,22 @@ def _spec_code() -> Iterator[None]:
         raise UsageError(locate(error)) from None
 
 
+def nearby(path: Path) -> str:
+    """A path as it would be typed here."""
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
 def kernel_names(workspace: Workspace) -> list[str]:
     return sorted({spec.parent.name for root in workspace.kernel_roots for spec in root.glob(f"[!_.]*/{SPEC}")})
 
 
 def find_kernel(typed: str, workspace: Workspace) -> KernelInfo:
-    source = KernelSource(names.match(typed, kernel_names(workspace), "kernel"), workspace.kernel_roots)
+    from klab.catalog import problems  # which builds on this module
+
+    known = kernel_names(workspace)
+    if names.fold(typed) not in map(names.fold, known) and (path := problems.problem_file(typed)):
+        return problems.problem_kernel(path, workspace)
+    source = KernelSource(names.match(typed, known, "kernel"), workspace.kernel_roots)
     spec = source.file(SPEC)
     assert spec is not None
     declared = declarations.read(spec, ("Case", "SUITE", "AWKWARD", "CPU_SUITE", "CLOCK", "cpu_sized"), source.folders)

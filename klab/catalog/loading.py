@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
+from klab.catalog import entry_points
 from klab.catalog.kernels import KernelSource
 from klab.catalog.variants import AUTO, BASELINE, VariantRef, parse_variant, variant_names
 from klab.errors import UsageError, locate
@@ -29,6 +30,7 @@ class Variant:
     run: Callable[..., Any]
     module: ModuleType | None = None
     misses: list[dict[str, Any]] = field(default_factory=list)
+    is_submission: bool = False  # it is called through `custom_kernel`
 
     @property
     def knobs(self) -> dict[str, Any]:
@@ -55,6 +57,15 @@ def load_spec(source: KernelSource) -> ModuleType:
     return spec
 
 
+def adopt_spec(source: KernelSource, spec: ModuleType) -> None:
+    """Lets `from .spec import` find a spec that has no file."""
+    package = _package(source)
+    sys.modules[package] = importlib.util.module_from_spec(
+        importlib.machinery.ModuleSpec(package, None, is_package=True)
+    )
+    sys.modules[f"{package}.spec"] = spec
+
+
 def load_variant(ref: VariantRef, spec: ModuleType) -> Variant:
     variant = _load_plainly(ref, spec)
     return replace(variant, run=replay.replayed(variant.run)) if ref.graph else variant
@@ -63,11 +74,12 @@ def load_variant(ref: VariantRef, spec: ModuleType) -> Variant:
 def _load_plainly(ref: VariantRef, spec: ModuleType) -> Variant:
     if ref.name == BASELINE and ref.source.file("torch.py") is None:
         return Variant(ref, spec.reference)
+    if ref.source.problem is None:
+        entry_points.provide_task_module([ref.file.parent] if ref.file else ref.source.folders)
     module = _import_file(ref.file, ref.source) if ref.file else _import(ref.source, ref.name)
-    run = getattr(module, "run", None)
-    if not callable(run):
-        raise UsageError(f"{module.__file__}:1: a variant needs a function named run.")
-    return Variant(ref, run, module, getattr(module, "MISSES", []))
+    entry = entry_points.entry_of(module, run_first=ref.file is None or bool(ref.knobs))
+    run = entry_points.as_run(module, entry, spec)
+    return Variant(ref, run, module, getattr(module, "MISSES", []), entry == entry_points.CUSTOM_KERNEL)
 
 
 def route(source: KernelSource, spec: ModuleType, case: Any) -> VariantRef:
@@ -98,7 +110,7 @@ def _parsed(text: str, source: KernelSource) -> VariantRef:
 
 
 def _import(source: KernelSource, name: str) -> ModuleType:
-    return _guarded(lambda: importlib.import_module(f"{_package(source)}.{name}"))
+    return guarded(lambda: importlib.import_module(f"{_package(source)}.{name}"))
 
 
 def _import_file(path: Path, source: KernelSource) -> ModuleType:
@@ -111,7 +123,7 @@ def _import_file(path: Path, source: KernelSource) -> ModuleType:
         loader, module = found.loader, importlib.util.module_from_spec(found)
         sys.modules[name] = module
         try:
-            _guarded(lambda: loader.exec_module(module))
+            guarded(lambda: loader.exec_module(module))
         except UsageError:
             del sys.modules[name]
             raise
@@ -127,7 +139,7 @@ def _package(source: KernelSource) -> str:
         sys.modules[root] = importlib.util.module_from_spec(found)
     for folder in source.folders:
         _allow_imports_from(folder)
-    return f"{root}.{source.name}"
+    return f"{root}.{'problem' if source.problem else source.name}"
 
 
 def _allow_imports_from(folder: Path) -> None:
@@ -140,7 +152,7 @@ def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode(errors="replace")).hexdigest()[:8]
 
 
-def _guarded(load: Callable[[], T]) -> T:
+def guarded(load: Callable[[], T]) -> T:
     try:
         return load()
     except (Exception, SystemExit) as error:

@@ -76,7 +76,7 @@ def parse_variant(text: str, source: KernelSource, scratch: Path | None = None) 
             raise UsageError(f"There is no file {name}" + (f" at {revision}." if revision else "."))
         info = _describe_file(name, file, [file.parent, *source.folders])
     else:
-        if revision:
+        if revision and not source.problem:
             newest, *others = [root for root in source.roots if (root / source.name).is_dir()]
             source = KernelSource(source.name, [_as_of(newest, revision, scratch), *others])
         name = names.match(name, variant_names(source), "variant")

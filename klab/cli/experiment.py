@@ -9,10 +9,10 @@ import typer
 
 from klab import names
 from klab.catalog.cases import Selection
-from klab.catalog.kernels import find_kernel
-from klab.catalog.variants import AUTO, variant_names
+from klab.catalog.kernels import find_kernel, nearby
+from klab.catalog.variants import AUTO, BASELINE, variant_names
 from klab.cli import terminal
-from klab.cli.kernel_command import KERNEL_FLAGS, OWN_OPTIONS
+from klab.cli.kernel_command import KERNEL_FLAGS, OWN_OPTIONS, SETTINGS
 from klab.codec import decode, encode
 from klab.errors import UsageError
 from klab.journal import store
@@ -32,7 +32,7 @@ def experiment(ctx: typer.Context, *, logged: bool = True) -> Iterator[Lab]:
     kernel = find_kernel(given["kernel"], workspace)
     for option in ctx.meta[KERNEL_FLAGS]:
         names.match(option, [*(flag.option for flag in kernel.flags), *ctx.meta[OWN_OPTIONS]], "flag")
-    selection = Selection.parse(kernel, ctx.meta[KERNEL_FLAGS])
+    selection = Selection.parse(kernel, ctx.meta[KERNEL_FLAGS], ctx.meta[SETTINGS])
     settings = Settings(
         given["device"], given["seed"], given["timeout"], given["note"], given["full_size"], sys.argv[1:]
     )
@@ -60,7 +60,9 @@ def experiment(ctx: typer.Context, *, logged: bool = True) -> Iterator[Lab]:
 
 def chosen_variants(lab: Lab, typed: list[str] | None, every: bool) -> list[str]:
     listed = variant_names(lab.kernel.source) if every else []
-    return list(dict.fromkeys([*listed, *(typed or [])])) or [AUTO]
+    starter = nearby(lab.kernel.starter) if lab.kernel.starter else BASELINE
+    unnamed = starter if lab.kernel.source.problem else AUTO
+    return list(dict.fromkeys([*listed, *(typed or [])])) or [unnamed]
 
 
 def _without_machine_paths(value: Any, workspace: Workspace) -> Any:

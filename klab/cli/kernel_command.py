@@ -5,15 +5,16 @@ from typing import Any
 
 from typer.core import TyperCommand
 
-from klab import names
+from klab.catalog.cases import given_twice
 from klab.catalog.kernels import find_kernel
 from klab.cli import terminal
-from klab.errors import KlabError, UsageError
+from klab.errors import KlabError
 from klab.views.blocks import Heading
 from klab.views.catalog import flag_table
 from klab.workspace import Workspace
 
 KERNEL_FLAGS = "klab.kernel_flags"
+SETTINGS = "klab.settings"
 OWN_OPTIONS = "klab.own_options"
 _POSITIONAL = "klab.positional"
 
@@ -29,6 +30,7 @@ class KernelCommand(TyperCommand):
         }
         known: list[str] = []
         flags: dict[str, str] = {}
+        settings: list[str] = []
         positional, words = [], list(args)
         while words:
             word = words.pop(0)
@@ -40,13 +42,16 @@ class KernelCommand(TyperCommand):
             elif not word.startswith("--"):
                 known.append(word)
                 positional.append(word)
-            elif any(names.fold(option) == names.fold(earlier) for earlier in flags):
-                raise UsageError(f"{option} is given twice. To sweep it, write a list: {option} 256,512.")
+            elif option == "--set":
+                settings.append(value if equals else words.pop(0) if words else "")
+            elif option in flags:
+                raise given_twice(option)
             elif equals:
                 flags[option] = value
             else:
                 flags[option] = words.pop(0) if words and not words[0].startswith("--") else "true"
         ctx.meta.update({KERNEL_FLAGS: flags, OWN_OPTIONS: list(takes_value), _POSITIONAL: positional})
+        ctx.meta[SETTINGS] = settings
         return super().parse_args(ctx, known)
 
     def format_help(self, ctx: Any, formatter: Any) -> None:

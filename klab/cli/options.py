@@ -32,7 +32,11 @@ def _complete_kernel(incomplete: str) -> list[str]:
     return [name for name in kernel_names(Workspace.find()) if name.startswith(incomplete)]
 
 
-Kernel = Annotated[str, typer.Argument(help="A kernel's name; see `klab list`.", autocompletion=_complete_kernel)]
+_KERNEL_HELP = (
+    "A kernel's name (see `klab list`), a GPU MODE problem folder, "
+    "or a KernelBench task file, whose sizes --set NAME=VALUE changes."
+)
+Kernel = Annotated[str, typer.Argument(help=_KERNEL_HELP, autocompletion=_complete_kernel)]
 VARIANT_HELP = "NAME, NAME:knob=value, FILE.py, FILE.py:ENV=value or NAME@REVISION."
 Variants = Annotated[list[str] | None, typer.Argument(help=f"{VARIANT_HELP} Default: auto.", show_default=False)]
 All = Annotated[bool, typer.Option("--all", help="Take every variant of the kernel.")]

@@ -71,6 +71,7 @@ class Gate:
     reference_share: float | None = None
     reference_error: float | None = None
     shape: list[int] = field(default_factory=list)  # of all that the gate measured, which `where` indexes
+    message: str = ""  # from a checker that refuses in words and gives no figures
 
     @property
     def tier(self) -> str:
@@ -103,6 +104,8 @@ class Check:
     reproduce: str = ""  # a command
     smallest: str = ""  # the smallest case found that fails alike
     reproduce_smallest: str = ""
+    official: bool | None = None  # whether KernelBench's own procedure passes it
+    official_message: str = ""
 
     def share(self, tier: str) -> float | None:
         return max((gate.share for gate in self.gates if gate.tier == tier), default=None)

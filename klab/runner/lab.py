@@ -52,6 +52,7 @@ class Lab:
         self.record = Record(
             command, self.kernel.name, [], settings.arguments, started, settings.seed, note=settings.note
         )
+        self.record.notices += self.kernel.remarks
         if commit := git(workspace.root, "rev-parse", "--short", "HEAD"):
             self.record.commit = commit.decode().strip()
         try:
@@ -84,7 +85,8 @@ class Lab:
     ) -> Worker:
         """A worker of its own for `variant`. It starts with its first request."""
         self._nursery = self._nursery or Nursery()
-        opening = Opening(self.settings.device, self.kernel.source, variant)
+        any_size = self.settings.full_size or self.selection.sized
+        opening = Opening(self.settings.device, self.kernel.source, variant, any_size)
         stack_file = self.scratch / f"stack-{len(self._workers)}"
         worker = Worker(
             self._nursery, opening, stack_file, self.settings.timeout_s, prefix=prefix, environment=environment

@@ -18,7 +18,7 @@ _NOT_SHRUNK = (Probe.LARGE_OFFSETS, Probe.GLOBAL_STATE, Probe.FALLBACK, Probe.ME
 
 def command(lab: Lab, variant: str, case: CaseValues, depth: Depth) -> str:
     settings = lab.settings
-    words = ["klab", "verify", lab.kernel.name, variant, *lab.kernel.arguments(case)]
+    words = ["klab", "verify", lab.kernel.argument, variant, *lab.kernel.arguments(case)]
     words += ["--seed", str(settings.seed)] * bool(settings.seed)
     words += ["--device", settings.device] if settings.device else []
     words += ["--full-size"] * (lab.on_cpu and lab.kernel.cpu_sized(case) != case)

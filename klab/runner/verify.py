@@ -23,6 +23,9 @@ def verify(lab: Lab, variants: Sequence[str], sanitize: bool = False) -> None:
     tool = sanitizer.find() if sanitize and not lab.on_cpu else None
     depth = Depth.SANITIZE if sanitize else Depth.FULL
     shapes = lab.cases(lab.kernel.awkward)
+    if lab.kernel.source.problem:  # its tests come before its benchmarks
+        tests = lab.selection.cases(lab.kernel.awkward)
+        shapes.sort(key=lambda case: case not in tests)
     for worker in workers:
         results = _verify_variant(lab, worker, shapes, depth)
         record_sources(lab, worker)
@@ -35,7 +38,7 @@ def verify(lab: Lab, variants: Sequence[str], sanitize: bool = False) -> None:
 
 
 def _verify_variant(lab: Lab, worker: Worker, shapes: list[CaseValues], depth: Depth) -> list[Result]:
-    edges, longest = ([], []) if lab.selection.sized else _edges(lab, worker, shapes)
+    edges, longest = ([], []) if lab.selection.sized or lab.kernel.source.problem else _edges(lab, worker, shapes)
     cases = [*lab.selection.with_every_family([*shapes, *edges]), *longest]
     lab.progress.plan(len(cases))
     results: list[Result] = []
@@ -92,5 +95,7 @@ def _examine_spec(lab: Lab, shapes: list[CaseValues]) -> None:
         case, check = lab.kernel.case(found[0]), decode(Check, found[1])
         for warning in check.warnings:
             lab.notice(f"{SPEC_LABEL}: {warning}")
-        if check.status.failed:
+        if check.status.failed and lab.kernel.source.problem:  # which the user cannot mend
+            lab.notice(f"The problem has a weakness at {lab.kernel.label(case)}: {check.message.partition(';')[0]}.")
+        elif check.status.failed:
             lab.record.results.append(Result(SPEC_LABEL, case, lab.kernel.label(case), check))

@@ -70,7 +70,12 @@ def explanations(record: Record) -> list[Block]:
     for variant, output in {r.variant: r.check.output for r in reversed(record.results) if r.check.output}.items():
         blocks += [Line(f"{variant} printed:", "quiet"), Verbatim(output)]
     warnings = dict.fromkeys(f"{r.variant}: {warning}" for r in record.results for warning in r.check.warnings)
-    blocks += [Line(text, "warning") for text in (*warnings, *record.notices)]
+    official = dict.fromkeys(
+        f"{r.variant}: KernelBench fails it: {r.check.official_message}."
+        for r in record.results
+        if r.check.official is False
+    )
+    blocks += [Line(text, "warning") for text in (*official, *warnings, *record.notices)]
     if record.partial:
         blocks.append(Line("Interrupted: these results are partial.", "warning"))
     return blocks

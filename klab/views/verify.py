@@ -9,15 +9,24 @@ from klab.views import units
 from klab.views.blocks import Block, Line, Table
 from klab.views.common import explanations, gate_tiers, heading, share_cell, status_cell
 
+_OFFICIAL = {None: Line(""), True: Line("pass", "good"), False: Line("FAIL", "bad")}
+
 
 def view(record: Record) -> list[Block]:
     tiers = gate_tiers(record.results)
-    table = Table(["variant", "case", "route", *(f">{tier} gate" for tier in tiers), "result"])
+    table = Table(["variant", "case", "route", *(f">{tier} gate" for tier in tiers), "result", "KernelBench"])
     for result in record.results:
         check = result.check
         variant = result.variant if record.variants != [result.variant] else ""
         table.rows.append(
-            [variant, result.label, check.route or "", *(share_cell(check, t) for t in tiers), status_cell(check)]
+            [
+                variant,
+                result.label,
+                check.route or "",
+                *(share_cell(check, t) for t in tiers),
+                status_cell(check),
+                _OFFICIAL[check.official],
+            ]
         )
     answers = [
         _answer(name, [r for r in record.results if r.variant == name]) for name in dict.fromkeys(record.variants)
@@ -25,7 +34,8 @@ def view(record: Record) -> list[Block]:
     if any(result.check.probe == Probe.SPEC for result in record.results):
         answers.append(Line("The spec fails its own test, so none of these verdicts can be trusted yet.", "bad"))
     coverage = [line for name in dict.fromkeys(record.variants) for line in _coverage(name, record.results)]
-    return [heading(record, "share of each error bound used"), table, *coverage, *explanations(record), *answers]
+    title = heading(record, "share of each error bound used" * bool(tiers))
+    return [title, table, *coverage, *explanations(record), *answers]
 
 
 def _coverage(variant: str, results: list[Result]) -> list[Line]:
@@ -54,6 +64,8 @@ def _answer(variant: str, results: list[Result]) -> Line:
         *([f"{too_large} of them too large for this machine"] if too_large else []),
         *(["emulated on the CPU"] if any(result.check.emulated for result in results) else []),
     ]
+    if official := [result.check.official for result in results if result.check.official is not None]:
+        asides.append(f"KernelBench's own procedure {'passes' if all(official) else 'fails'} it")
     aside = f" ({'; '.join(asides)})" if asides else ""
     if failed:
         return Line(f"{variant} fails {failed} of {units.count(tried, 'case')}{aside}.", "bad")

@@ -39,6 +39,8 @@ def malformed(output: Any, expected: Any, optional: int, device: torch.device) -
 
 def measure(subject: Subject, case: Any, inputs: Inputs, output: Any) -> list[Gate]:
     """Each gate at its worst element."""
+    if hasattr(subject.spec, "refusals"):
+        return list(subject.spec.refusals(subject.spare(inputs), output))
     worst: dict[str, Gate] = {}
     for name, error, bound, origin in pieces(subject, case, inputs, output):
         gate = _worst_element(name, error, bound, origin)

@@ -4,6 +4,7 @@ import ctypes
 import faulthandler
 import json
 import os
+import re
 import signal
 import sys
 from pathlib import Path
@@ -13,10 +14,12 @@ import torch
 
 from klab import cuda
 from klab.codec import decode, encode
-from klab.errors import MissingError, UsageError, describe
+from klab.errors import MissingError, UsageError, describe, locate
 from klab.protocol import Opening
 from klab.records import Status
 from klab.worker.operations import Operations
+
+_NO_GPU = re.compile("not compiled with CUDA|no NVIDIA driver|No CUDA GPUs|CUDA_HOME environment variable is not set")
 
 
 def serve() -> NoReturn:
@@ -46,6 +49,8 @@ def _failure(error: BaseException) -> dict[str, Any]:
     cause = error.__cause__ if isinstance(error, UsageError) and error.__cause__ else error
     if isinstance(cause, cuda.Unavailable):
         return {"status": Status.UNAVAILABLE, "message": str(cause)}
+    if _NO_GPU.search(str(cause)) and not isinstance(error, MissingError):
+        return {"status": Status.UNAVAILABLE, "message": f"it needs a GPU or the CUDA toolkit: {locate(cause)}"}
     if isinstance(error, UsageError | MissingError):
         return {"exit_status": error.exit_status, "message": str(error)}
     message = describe(error)

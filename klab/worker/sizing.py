@@ -21,7 +21,8 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 
 
 def too_large(subject: Subject, case: Any) -> str | None:
-    needed = footprint(subject, case) * (_WITH_OWN_CHECK if hasattr(subject.spec, "check") else _WITH_DEFAULT_CHECK)
+    own_check = subject.problem or hasattr(subject.spec, "check")
+    needed = footprint(subject, case) * (_WITH_OWN_CHECK if own_check else _WITH_DEFAULT_CHECK)
     if needed <= (present := _memory(subject.device)):
         return None
     return f"{TOO_LARGE}: checking it takes about {needed / 1e9:,.1f} GB, and there are {present / 1e9:,.1f} GB"
@@ -29,6 +30,8 @@ def too_large(subject: Subject, case: Any) -> str | None:
 
 def footprint(subject: Subject, case: Any) -> float:
     """The bytes of a case's inputs and outputs, as well as they can be told."""
+    if subject.problem:
+        return subject.problem.footprint(case)
     if (cost := subject.cost(case)) and cost.get("bytes"):
         return float(cost["bytes"])
     sizes = [getattr(case, flag.name) or 1 for flag in flags_of(type(case)) if flag.is_size]

@@ -1,5 +1,6 @@
 """The thing under test: one variant of one kernel, on one device."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,9 +11,10 @@ from klab.catalog import loading
 from klab.catalog.flags import rebuild
 from klab.catalog.kernels import KernelSource
 from klab.catalog.variants import AUTO, VariantRef
-from klab.errors import UsageError, locate
+from klab.errors import KlabError, UsageError, locate
 from klab.records import CaseValues
-from klab.worker import state
+from klab.worker import extensions, problems, state
+from klab.worker.redirect import redirected
 from klab.worker.tensors import copied, tensors_in
 
 Inputs = tuple[Any, ...]
@@ -20,7 +22,10 @@ Inputs = tuple[Any, ...]
 
 class Subject:
     def __init__(self, kernel: KernelSource, ref: VariantRef, device: torch.device) -> None:
-        self.spec = loading.load_spec(kernel)
+        extensions.isolate(ref)
+        self.problem = problems.load_spec(kernel, device) if kernel.problem else None
+        self.spec = self.problem or loading.load_spec(kernel)
+        self.needs_default_stream = False  # a submission may, and then no CUDA graph can hold its launches
         self.ref = ref
         self.device = device
         # As they are before the variant is imported. Inputs, references and checks always run under these settings.
@@ -32,7 +37,7 @@ class Subject:
     def variant(self, case: Any) -> loading.Variant:
         with self.device:
             ref = loading.route(self.ref.source, self.spec, case) if self.ref.name == AUTO else self.ref
-        return loading.load_variant(ref, self.spec)
+        return self.problem.variant(ref, case) if self.problem else loading.load_variant(ref, self.spec)
 
     def unsupported(self, case: Any) -> str | None:
         variant = self.variant(case)
@@ -42,7 +47,8 @@ class Subject:
     def bind(self, case: Any) -> Callable[..., Any]:
         """The function that a user of this variant would call on the case's inputs."""
         variant = self.variant(case)
-        return partial(variant.run, **variant.ref.knobs) if variant.ref.knobs else variant.run
+        run = partial(variant.run, **variant.ref.knobs) if variant.ref.knobs else variant.run
+        return redirected(self.device)(run) if variant.is_submission and self.device.type != "cuda" else run
 
     def inputs(self, case: Any, seed: int) -> Inputs:
         """Fresh inputs. The spec makes them with the default device and generator, which are set here."""
@@ -50,7 +56,7 @@ class Subject:
         try:
             with self.device, state.applied(self.settings):
                 made = self.spec.inputs(case)
-        except torch.OutOfMemoryError:
+        except (torch.OutOfMemoryError, KlabError):
             raise
         except Exception as error:
             raise UsageError(f"The spec could not make its inputs: {locate(error)}") from error
@@ -63,7 +69,7 @@ class Subject:
 
     def spare(self, inputs: Inputs) -> Inputs:
         """`inputs`, with a copy in place of each that may be overwritten."""
-        return tuple(copied(item) if at in self.overwrites else item for at, item in enumerate(inputs))
+        return tuple(_spare_copy(item) if at in self.overwrites else item for at, item in enumerate(inputs))
 
     def reference(self, inputs: Inputs) -> Any:
         return self.spec.reference(*self.spare(inputs))
@@ -88,3 +94,7 @@ class Subject:
     def release(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.empty_cache()
+
+
+def _spare_copy(item: Any) -> Any:
+    return copy.deepcopy(item) if isinstance(item, torch.nn.Module) else copied(item)

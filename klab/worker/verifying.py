@@ -8,13 +8,15 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from klab import cuda
 from klab.catalog.flags import FAMILY, flags_of
 from klab.catalog.variants import AUTO
-from klab.errors import describe
+from klab.errors import KlabError, describe
 from klab.records import Check, Status
 from klab.records.checks import Depth, Probe
-from klab.worker import poison, probes, sizing, streams
+from klab.worker import leniency, poison, probes, sizing, streams
 from klab.worker.judging import judge
+from klab.worker.machine import synchronize
 from klab.worker.subject import Inputs, Subject
 from klab.worker.trial import Finding, History, Trial, blame
 
@@ -33,12 +35,29 @@ def verify(subject: Subject, case: Any, seed: int, depth: Depth = Depth.TIMED) -
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
     try:
-        check = _Examination(subject, case, seed, depth).run()
+        check = _examine(subject, case, seed, depth)
     except torch.OutOfMemoryError as error:
         check = Check(Status.ERROR, ". ".join(describe(error).split(". ")[:2]), probe=Probe.MEMORY)
     check.route = subject.variant(case).ref.label if subject.ref.name == AUTO else None
     if device.type == "cuda":
         check.peak_bytes = torch.cuda.max_memory_allocated(device)
+    return check
+
+
+def _examine(subject: Subject, case: Any, seed: int, depth: Depth) -> Check:
+    is_extra = leniency.is_extra(subject, case)
+    try:
+        check = _Examination(subject, case, seed, depth).run()
+    except Exception as error:
+        if not is_extra or isinstance(error, torch.OutOfMemoryError | KlabError | cuda.Unavailable):
+            raise
+        synchronize(subject.device)  # a fault on the device is no mere warning
+        check = Check(Status.ERROR, describe(error))
+    if is_extra and check.status.failed:
+        return Check(Status.SKIPPED, f"{leniency.EXTRA_CASE}: {check.message.splitlines()[0]}")
+    problem = None if depth == Depth.ONE_CALL else subject.problem
+    if problem and (flaw := problem.official(subject.variant(case).ref, case)) is not None:
+        check.official, check.official_message = not flaw, flaw
     return check
 
 
@@ -134,9 +153,18 @@ class _Examination:
         except torch.OutOfMemoryError:
             self.trial.let_go()
             self.left_out.append(self.ran.pop())
+        except Finding as finding:
+            self._warn_or_raise(finding)
         except Exception as error:
             error.add_note(f"The first call was right; this was a later one, of the probe '{probe}'.")
             raise
+
+    def _warn_or_raise(self, finding: Finding) -> None:
+        trial, probe = self.trial, finding.check.probe
+        if probe not in leniency.PROBES_THAT_WARN or not trial.subject.variant(trial.case).is_submission:
+            raise finding
+        trial.subject.needs_default_stream |= probe == Probe.CURRENT_STREAM
+        trial.warnings.append(f"the leaderboard would not notice, but {finding.check.message.splitlines()[0]}")
 
     @property
     def _emulates_cuda(self) -> bool:

@@ -1,6 +1,7 @@
 """What all requests share: the device and the subject, loaded when first needed."""
 
 from functools import cached_property
+from typing import Any
 
 import torch
 
@@ -27,4 +28,8 @@ class Base:
     def unsupported(self, cases: list[CaseValues]) -> list[str | None]:
         """For each case, why the variant cannot take it. This is also what imports the variant."""
         subject = self._subject
-        return [subject.unsupported(case) or sizing.too_large(subject, case) for case in map(subject.case, cases)]
+        return [subject.unsupported(case) or self._too_large(case) for case in map(subject.case, cases)]
+
+    def _too_large(self, case: Any) -> str | None:
+        problem = None if self._opening.any_size else self._subject.problem
+        return (problem.beyond_cpu(case) if problem else None) or sizing.too_large(self._subject, case)

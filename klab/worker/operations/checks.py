@@ -16,7 +16,7 @@ class Checks(Base):
     def examine_spec(self, cases: list[CaseValues], seed: int) -> tuple[Any, Check] | None:
         """Tests the spec on the largest of `cases` that fits: a fixed tolerance is loosest there."""
         subject = self._subject
-        fitting = [case for case in map(subject.case, cases) if not sizing.too_large(subject, case)]
+        fitting = [case for case in map(subject.case, cases) if not self._too_large(case)]
         largest = max(fitting, key=lambda case: sizing.footprint(subject, case), default=None)
         return None if largest is None else (largest, spec_examination.examine(subject, largest, seed))
 

@@ -59,7 +59,7 @@ class Clocks(Base):
 
     def prepare_device_clock(self, case: CaseValues, replay: bool) -> str | None:
         assert self._stopwatch
-        method = self._stopwatch.prepare_device_clock(replay)
+        method = self._stopwatch.prepare_device_clock(replay and not self._subject.needs_default_stream)
         if replayed := self._stopwatch.replayed_calls():
             # A replay that equals the plain call is as right as it, which `finish_timing` judges.
             pairs = zip(replayed, self._stopwatch.timed_calls(), strict=True)

@@ -1,0 +1,35 @@
+"""Tells a path to a GPU MODE problem or a KernelBench task from a kernel's name."""
+
+import os
+from pathlib import Path
+
+from klab.catalog.kernels import KernelInfo, KernelSource
+from klab.errors import UsageError
+from klab.workspace import Workspace
+
+TASK_FILES = ("task.yml", "task.yaml")
+
+
+def problem_file(typed: str) -> Path | None:
+    """The task.yml or task file that `typed` leads to. None if it may be a kernel's name."""
+    path = Path(os.path.expanduser(typed))  # noqa: PTH111  (Path's own methods raise on odd names)
+    for candidate in (*(path / name for name in TASK_FILES), path):
+        if candidate.suffix.lower() in (".yml", ".yaml", ".py") and os.path.isfile(candidate):  # noqa: PTH113
+            return candidate.resolve()
+    if path.suffix.lower() in (".yml", ".yaml", ".py"):
+        raise UsageError(f"There is no file {typed}.")
+    if "/" in typed or typed in (".", ".."):
+        exists = os.path.isdir(path)  # noqa: PTH112
+        raise UsageError(f"The folder {typed} has no task.yml." if exists else f"There is no folder {typed}.")
+    return None
+
+
+def problem_kernel(path: Path, workspace: Workspace) -> KernelInfo:
+    from klab.catalog import gpu_mode, kernelbench  # YAML is slow to import
+
+    is_task = path.suffix.lower() == ".py"
+    own = path.with_suffix("") if is_task else path.parent
+    # Names repeat between problem sets and levels, so the log needs both. A home folder would name its user.
+    in_a_set = own.parent not in (workspace.root.resolve(), Path.home(), Path(own.anchor))
+    source = KernelSource(f"{own.parent.name if in_a_set else 'problem'}-{own.name}", [], path)
+    return (kernelbench.Task(path) if is_task else gpu_mode.Problem(path)).as_kernel(source)

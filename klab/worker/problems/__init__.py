@@ -1,0 +1,16 @@
+"""Specs for problems that were written for other harnesses."""
+
+import torch
+
+from klab.catalog import loading
+from klab.catalog.kernels import KernelSource
+from klab.worker.problems.base import ProblemSpec
+from klab.worker.problems.gpu_mode import GpuModeSpec
+from klab.worker.problems.kernelbench import KernelBenchSpec
+
+
+def load_spec(source: KernelSource, device: torch.device) -> ProblemSpec:
+    assert source.problem
+    spec = (KernelBenchSpec if source.is_kernelbench else GpuModeSpec)(source.problem, device)
+    loading.adopt_spec(source, spec)
+    return spec

@@ -1,0 +1,43 @@
+"""Imports a KernelBench task or solution with some of its module-level variables changed."""
+
+import ast
+import importlib.machinery
+import itertools
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from klab.catalog import declarations
+
+_numbers = itertools.count()
+
+
+def load(path: Path, changes: Mapping[str, tuple[Any, Any]], given: Mapping[str, Any]) -> ModuleType:
+    """`changes` holds each variable's old value and its new one. The module starts with the names in `given`.
+
+    A variable changes right after it is assigned, so whatever is derived from it follows. One that was assigned
+    another value than the old is a namesake, and stays.
+    """
+    body: list[ast.stmt] = []
+    for statement in declarations.parse(path).body:
+        body.append(statement)
+        assigned = declarations.bound_names(statement) if isinstance(statement, ast.Assign | ast.AnnAssign) else set()
+        for name in sorted(assigned & changes.keys()):
+            (change,) = ast.parse(f"{name} = __changed__({name!r}, {name})").body
+            body.append(ast.increment_lineno(change, statement.lineno - 1))
+
+    def changed(name: str, value: Any) -> Any:
+        old, new = changes[name]
+        return new if old is None or (type(value) is type(old) and value == old) else value
+
+    module = ModuleType(f"klab_task_{next(_numbers)}")
+    vars(module).update({name: value for name, value in given.items() if not name.startswith("__")})
+    vars(module).update(__file__=str(path), __changed__=changed)
+    module.__spec__ = importlib.machinery.ModuleSpec(module.__name__, None, origin=str(path))
+    sys.modules[module.__name__] = module
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    exec(compile(ast.Module(body, []), str(path), "exec", dont_inherit=True), vars(module))
+    return module

@@ -1,0 +1,67 @@
+"""Runs code that names the GPU outright (`device="cuda"`, `.cuda()`) on the CPU, or on no device at all."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+_MOST_SURVEYED_CALLS = 400
+
+
+class _CpuGenerator(torch.Generator):
+    def __new__(cls, device: Any = "cpu") -> "_CpuGenerator":
+        return super().__new__(cls, "cpu")  # type: ignore[call-arg]
+
+
+class _Redirect(TorchFunctionMode):
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._kinds = ("cuda", "cpu") if device.type == "meta" else ("cuda",)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.cuda:
+            return args[0].to(self._device)
+        return func(*map(self._moved, args), **{key: self._moved(value) for key, value in (kwargs or {}).items()})
+
+    def _moved(self, value: Any) -> Any:
+        names_device = isinstance(value, str | torch.device) and str(value).partition(":")[0] in self._kinds
+        return self._device if names_device else value
+
+
+@contextlib.contextmanager
+def redirected(device: torch.device) -> Iterator[None]:
+    if device.type == "cuda":
+        yield
+        return
+    with (
+        _Redirect(device),
+        mock.patch.object(torch, "Generator", _CpuGenerator),
+        mock.patch.object(torch.cuda, "synchronize", lambda device=None: None),
+    ):
+        yield
+
+
+class _Survey(TorchFunctionMode):
+    calls = elements = size = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.calls += 1
+        if self.calls > _MOST_SURVEYED_CALLS:
+            raise TimeoutError
+        result = func(*args, **(kwargs or {}))
+        if isinstance(result, Tensor):
+            self.elements = max(self.elements, result.numel())
+            self.size = max(self.size, result.numel() * result.element_size())
+        return result
+
+
+def largest_tensor(make: Callable[[], Any]) -> tuple[int, int]:
+    """The elements and bytes of the largest tensor that `make` creates, as far as it gets without any memory."""
+    meta = torch.device("meta")
+    with contextlib.suppress(Exception), meta, redirected(meta), _Survey() as survey:
+        make()
+    return survey.elements, survey.size
