@@ -32,16 +32,14 @@ def compare(flags: argparse.Namespace, route: ops.Route, with_torch: Step, with_
     """Prints both times, or exits with status 1 if the results differ by more than `tolerance` in relative norm."""
     print(route)
     pairs = zip(with_klab(), with_torch(), strict=True)  # this also warms both up
-    error = (
-        torch.stack([(ours.double() - theirs).norm() / theirs.double().norm() for ours, theirs in pairs]).max().item()
-    )
+    errors = [(ours.double() - theirs).norm() / theirs.double().norm() for ours, theirs in pairs]
+    error = torch.stack(errors).max().item()  # a NaN survives this
     if not error <= tolerance:
         sys.exit(f"The results differ by {error:.1e}, and at most {tolerance:.0e} was expected.")
     rounds = [[_seconds(step, flags.device) for step in (with_torch, with_klab)] for _ in range(flags.repeats)]
     theirs, ours = map(statistics.median, zip(*rounds, strict=True))
-    print(
-        f"The results agree to {error:.1e}. A step takes {theirs * 1e3:.2f} ms with torch and {ours * 1e3:.2f} ms with klab."
-    )
+    times = f"{theirs * 1e3:.2f} ms with torch and {ours * 1e3:.2f} ms with klab"
+    print(f"The results agree to {error:.1e}. A step takes {times}.")
 
 
 def _seconds(step: Step, device: str) -> float:

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from klab.ops._factorization import Factorization, Pair, Precision, bad_precision, in_full_precision, on_any_batch
 
+_Result = torch.return_types.linalg_cholesky_ex  # type: ignore[attr-defined]
+
 
 def cholesky(a: Tensor, *, upper: bool = False, precision: Precision = "fp32") -> Tensor:
     """As torch.linalg.cholesky. It waits for the GPU, to raise LinAlgError if a matrix is not positive definite."""
@@ -16,17 +18,15 @@ def cholesky(a: Tensor, *, upper: bool = False, precision: Precision = "fp32") -
     return CHOLESKY.call(a.mT, precision).mT if upper else CHOLESKY.call(a, precision)
 
 
-def cholesky_ex(
-    a: Tensor, *, upper: bool = False, check_errors: bool = False, precision: Precision = "fp32"
-) -> torch.return_types.linalg_cholesky_ex:
+def cholesky_ex(a: Tensor, *, upper: bool = False, check_errors: bool = False, precision: Precision = "fp32") -> Any:
     """As torch.linalg.cholesky_ex: (L, info). Without `check_errors` it never waits for the GPU."""
     if precision not in ("fp32", "fast"):
         raise bad_precision(precision)
     if check_errors:
         factor = cholesky(a, upper=upper, precision=precision)
-        return torch.return_types.linalg_cholesky_ex((factor, a.new_zeros(a.shape[:-2], dtype=torch.int32)))
+        return _Result((factor, a.new_zeros(a.shape[:-2], dtype=torch.int32)))
     factor, info = CHOLESKY_EX.call(a.mT if upper else a, precision)
-    return torch.return_types.linalg_cholesky_ex((factor.mT if upper else factor, info))
+    return _Result((factor.mT if upper else factor, info))
 
 
 class _CholeskyEx(Factorization):

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv1d_weight
 
 from klab.ops._operator import Operator, dtype_name, filter_obstacle, require_tensors, summing_dtype, without_autocast
 
@@ -85,7 +86,7 @@ def _weight_gradient(x: Tensor, weight: Tensor, grad_y: Tensor) -> Tensor:
     channels, taps = x.shape[1], weight.shape[-1]
     with without_autocast(x):
         parts = [
-            torch.nn.grad.conv1d_weight(scan, (channels, 1, taps), grad, padding=taps // 2, groups=channels)
+            conv1d_weight(scan, (channels, 1, taps), grad, padding=taps // 2, groups=channels)
             for scan, grad in zip(_scans(x.float()), _scans(grad_y.float()), strict=True)
         ]
     return torch.stack(parts).sum(0).view(weight.shape).to(weight.dtype)

@@ -9,6 +9,8 @@ from torch import Tensor
 from klab.kernels.qr import _form_q
 from klab.ops._factorization import Factorization, Pair, Precision, bad_precision, in_full_precision, on_any_batch
 
+_QrResult = torch.return_types.linalg_qr  # type: ignore[attr-defined]
+
 
 def geqrf(a: Tensor, *, precision: Precision = "fp32") -> torch.return_types.geqrf:
     """As torch.geqrf: (a, tau), with R on and above the diagonal of `a` and the reflectors below it."""
@@ -17,11 +19,11 @@ def geqrf(a: Tensor, *, precision: Precision = "fp32") -> torch.return_types.geq
     return torch.return_types.geqrf(GEQRF.call(a, precision))
 
 
-def qr(a: Tensor, mode: str = "reduced", *, precision: Precision = "fp32") -> torch.return_types.linalg_qr:
+def qr(a: Tensor, mode: str = "reduced", *, precision: Precision = "fp32") -> Any:
     """As torch.linalg.qr: (Q, R). `mode` is "reduced", "complete", or "r" for an empty Q."""
     if precision not in ("fp32", "fast"):
         raise bad_precision(precision)
-    return torch.return_types.linalg_qr(QR.call(a, precision, mode))
+    return _QrResult(QR.call(a, precision, mode))
 
 
 class _Householder(Factorization):

@@ -53,13 +53,16 @@ def choose(kernel: str, values: dict[str, Any], device: torch.device, name_refus
     card = cuda.card(device) if torch.version.hip is None else None
     if card is None or card.arch < _OLDEST_ARCH:
         return to_torch(kernel, f"the kernels need an NVIDIA GPU of sm_{_OLDEST_ARCH} or later")
-    # Routes ask about the current device, which need not be the tensor's.
-    with _catalog(kernel) as source, torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+    # Routes ask about the default device and the current GPU, and neither need be the tensor's.
+    with _catalog(kernel) as source, device, torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         try:
             spec = loading.load_spec(source)
             case = _case(kernel, spec.Case, values)
             ref = loading.route(source, spec, case)
             reason = f"it is the route for {case} on {card.name}"
+            if ref.graph:  # capturing waits for the GPU, and threads would share the graph's buffers
+                reason += f", as klab.ops leaves graphs to its caller and so skips {ref.label}"
+                ref = loading.default_route(source, spec, case)
             if ref.name == BASELINE:
                 return to_torch(kernel, "; ".join([reason, *(_refusals(source, spec, case) if name_refusals else ())]))
             run = loading.load_variant(ref, spec).run

@@ -1,6 +1,7 @@
 """Which route a call takes, and what happens when that route is broken."""
 
 import dataclasses
+import json
 import subprocess
 import sys
 import warnings
@@ -65,6 +66,21 @@ def test_a_workspace_counts_only_when_it_is_named(lab, monkeypatch):
     monkeypatch.setenv("KLAB_WORKSPACE", str(lab.root / "typo"))
     with pytest.raises(NotADirectoryError, match="KLAB_WORKSPACE"):
         ops.cholesky(torch.eye(2))
+
+
+def test_tuned_routes_are_those_of_the_tensors_device(lab, monkeypatch, device):
+    tuned = [
+        {"case": {"batch": 1, "n": n}, "variant": f"registers:{knob}"}
+        for n, knob in ((2, "rows=1"), (32, "graph=true"))
+    ]
+    gpu = cuda.card(device).name if device == "cuda" else "CPU"
+    lab.write("kernels/cholesky/tuned.json", json.dumps({"format": 1, "gpus": {gpu: tuned}}))
+    monkeypatch.setenv("KLAB_WORKSPACE", str(lab.root))
+    small, large = torch.eye(2, device=device), torch.eye(32, device=device)
+    with torch.device("meta"):
+        assert ops.explain(ops.cholesky, small).variant == "registers:rows=1"
+        assert ops.explain(ops.cholesky, large).variant == "registers"
+        assert torch.get_default_device().type == "meta"
 
 
 BAD_SOURCE = """
