@@ -92,14 +92,14 @@ def packed(tensor: Tensor) -> Tensor:
 
 
 def packed_filter(weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """Both packed, and of one type."""
+    """The weight packed and the bias contiguous, both of one type."""
     if bias is None:
         return packed(weight), None
     if bias.dtype is not weight.dtype:
         for tensor in (weight, bias):
             c_type(tensor.dtype)
         weight, bias = weight.float(), bias.float()
-    return packed(weight), packed(bias)
+    return packed(weight), bias.contiguous()
 
 
 def require_shape(name: str, shape: tuple[int, ...] | None, expected: tuple[int, ...]) -> None:

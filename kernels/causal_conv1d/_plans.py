@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from math import gcd, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._conv.launching import (
     PLANS_KEPT,
@@ -24,17 +24,20 @@ _SLABS_A_THREAD = 8
 _ENOUGH_BLOCKS = 1024  # to fill a large GPU
 
 
-class Plan(NamedTuple):
+class BackwardPlan(NamedTuple):
     launch: Launch
-    output_strides: tuple[int, ...] | None  # None if they are those of x
-    state_shape: tuple[int, ...]
+    output_strides: tuple[int, ...]
     partial_floats: int = 0
     sum_slabs: Launch | None = None
 
 
 @lru_cache(PLANS_KEPT)
-def forward_plan(key: Key, final_states: bool, threads: int, vectors: int, steps: int) -> Plan:
-    p = Problem.of(key, final_states)
+def forward_plan(*key_and_knobs: Any) -> tuple[Any, ...]:
+    """The kernel, grid and block, x's sizes and strides, and y's strides unless they are those of x.
+
+    Both the arguments and the result are flat, which is the cheapest to look up and to unpack.
+    """
+    p, (threads, vectors, steps) = Problem.of(key_and_knobs[:-3]), key_and_knobs[-3:]
     threads = threads or (128 if p.channel_last else 256)
     # Short runs leave registers for more warps, but a long halo or sequence ids need more steps to pay for them.
     steps = steps or (16 if p.width > 4 else 8 if p.packed else 4)
@@ -53,18 +56,18 @@ def forward_plan(key: Key, final_states: bool, threads: int, vectors: int, steps
         defines = {"WHOLE": x.alignment(2) == p.vector, "FLAT": x.has_strides(p.output_strides), "VECTORS": vectors}
         kernel = p.kernel("channel_first", "channel_first", [x], THREADS=threads, **defines)
         busy = ceil_div(prod(x.shape), p.vector * vectors)
-    return _plan(p, Launch(kernel, ceil_div(busy, threads), threads, (*x.shape, *x.strides)))
+    y_strides = None if x.has_strides(p.output_strides) else p.output_strides
+    return kernel, ceil_div(busy, threads), threads, *x.shape, *x.strides, y_strides
 
 
 @lru_cache(PLANS_KEPT)
-def backward_plan(key: Key, grad_y: Layout, grad_final: tuple[int, ...] | None, steps: int, rounds: int) -> Plan:
-    p = Problem.of(key, grad_final is not None)
+def backward_plan(key: Key, grad_y: Layout, steps: int, rounds: int) -> BackwardPlan:
+    p = Problem.of(key)
     steps = steps or (16 if p.silu else 8)  # SiLU makes the halo dear
     require_positive(steps=steps, rounds=rounds)
     require_shape("grad_y", grad_y[0], p.x.shape)
     if grad_y[2] != p.x.dtype:
         raise TypeError(f"grad_y must be {p.x.dtype}, as x is, not {grad_y[2]}")
-    require_shape("grad_final_states", grad_final, p.state_shape)
     views, (batch, dim, length) = [p.x, View.of(grad_y)], p.x.shape
     threads, wide = _BACKWARD_THREADS, p.width > WIDEST_UNROLLED
 
@@ -93,7 +96,8 @@ def backward_plan(key: Key, grad_y: Layout, grad_final: tuple[int, ...] | None, 
     slabs = max(1, ceil_div(all_rounds, rounds), min(all_rounds, _ENOUGH_BLOCKS // max(1, across)))
     rounds = max(1, ceil_div(all_rounds, slabs))
     slabs = ceil_div(all_rounds, rounds)
-    plan = _plan(p, Launch(kernel, across * slabs, block, (*p.x.shape, *p.x.strides, *views[1].strides, rounds)))
+    sizes = (*p.x.shape, *p.x.strides, *views[1].strides, rounds)
+    plan = BackwardPlan(Launch(kernel, across * slabs, block, sizes), p.output_strides)
     if slabs == 1 and not wide:
         return plan
     sums, sharers = dim * (p.width + 1), min(_SUM_THREADS, power_of_two_from(slabs // _SLABS_A_THREAD))
@@ -108,7 +112,3 @@ def backward_plan(key: Key, grad_y: Layout, grad_final: tuple[int, ...] | None, 
 
 def _channels_a_thread(p: Problem, most: int, taps: int) -> int:
     return gcd(p.x.shape[1], most, taps // power_of_two_from(p.width))
-
-
-def _plan(p: Problem, launch: Launch) -> Plan:
-    return Plan(launch, None if p.x.has_strides(p.output_strides) else p.output_strides, p.state_shape)

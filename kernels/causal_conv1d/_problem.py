@@ -9,36 +9,27 @@ from torch import Tensor
 
 from klab import cuda
 
-from .._conv.launching import VECTOR_BYTES, View, c_type, index_type, layout_of, packed, packed_filter, require_shape
+from .._conv.launching import VECTOR_BYTES, View, c_type, index_type, packed, require_shape
 
 WIDEST_UNROLLED = 16
-# All that a plan depends on: x's layout, weight's shape and dtype, the shapes of bias, initial_states and seq_idx,
-# and the activation.
+# The shapes of initial_states and seq_idx, and whether there is a final state.
+Sequences = tuple[tuple[int, ...] | None, tuple[int, ...] | None, bool]
+# All that a plan depends on: the four parts of x's layout, weight's shape and dtype, bias's shape, the activation,
+# and the Sequences or None.
 Key = tuple[Any, ...]
-Operands = tuple[Tensor, Tensor, Tensor | None, Tensor | None, Tensor | None]
 
 
-def prepare(
-    x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None, states: Tensor | None, ids: Tensor | None
-) -> tuple[Operands, Key]:
-    """The kernels' first five arguments. Only the small ones are ever copied."""
-    weight, bias = packed_filter(weight, bias)
+def prepare_sequences(
+    x: Tensor, states: Tensor | None, ids: Tensor | None, final_states: bool
+) -> tuple[Tensor | None, Tensor | None, Sequences]:
+    """initial_states and seq_idx as the kernels take them."""
     if states is not None:
         states = (states if states.dtype is x.dtype else states.to(x.dtype)).contiguous()
     if ids is not None:
         if ids.is_floating_point():
             raise TypeError(f"seq_idx must hold integers, not {ids.dtype}")
         ids = packed(ids if ids.dtype is torch.int32 else ids.int())
-    key = (
-        layout_of(x),
-        weight.shape,
-        weight.dtype,
-        None if bias is None else bias.shape,
-        None if states is None else states.shape,
-        None if ids is None else ids.shape,
-        activation,
-    )
-    return (x, weight, bias, states, ids), key
+    return states, ids, (None if states is None else states.shape, None if ids is None else ids.shape, final_states)
 
 
 @dataclass(frozen=True)
@@ -51,9 +42,10 @@ class Problem:
     packed: bool
 
     @classmethod
-    def of(cls, key: Key, final_states: bool) -> "Problem":
-        layout, weight, weight_type, bias, states, ids, activation = key
-        x = View.of(layout)
+    def of(cls, key: Key) -> "Problem":
+        x = View.of(key[:4])
+        weight, weight_type, bias, activation, sequences = key[4:]
+        states, ids, final_states = sequences or (None, None, False)
         if len(x.shape) != 3:
             raise ValueError(f"x must have shape (batch, dim, length), not {x.shape}")
         batch, dim, length = x.shape
@@ -78,10 +70,6 @@ class Problem:
     def output_strides(self) -> tuple[int, ...]:
         _, dim, length = self.x.shape
         return (dim * length, 1, dim) if self.channel_last else (dim * length, length, 1)
-
-    @property
-    def state_shape(self) -> tuple[int, ...]:
-        return (*self.x.shape[:2], self.width - 1)
 
     def kernel(self, file: str, name: str, views: list[View], **defines: int) -> cuda.Kernel:
         batch, dim, length = self.x.shape

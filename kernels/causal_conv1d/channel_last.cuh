@@ -41,7 +41,7 @@ template <int Size> struct Window {
 
 __device__ __forceinline__ void load_filters(const Problem& p, Index d, Filter (&filters)[CHANNELS]) {
   const auto taps = load<CHANNELS * WIDTH, CHANNELS * (WIDTH & -WIDTH)>(p.weight + d * WIDTH);
-  const auto biases = p.bias ? load<CHANNELS>(p.bias + d) : Pack<WEIGHT, CHANNELS>{};
+  const auto biases = p.bias ? load<CHANNELS, 1>(p.bias + d) : Pack<WEIGHT, CHANNELS>{};
 #pragma unroll
   for (int c = 0; c < CHANNELS; ++c) {
 #pragma unroll

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._conv.launching import layout_of
-from ._plans import Plan, backward_plan, forward_plan
-from ._problem import prepare
+from .._conv.launching import VECTOR_BYTES, layout_of, packed_filter, require_shape
+from ._plans import backward_plan, forward_plan
+from ._problem import prepare_sequences
 
 SPACE = {"threads": [128, 256, 512], "vectors": [1, 2, 4], "steps": [4, 8, 16], "rounds": [4, 8, 16]}
 
@@ -34,12 +34,28 @@ def run(
             x, weight, bias, activation, initial_states, seq_idx, grad_y, grad_final_states, steps=steps, rounds=rounds
         )
         return tuple(gradient for gradient in gradients if gradient is not None)
-    operands, key = prepare(x, weight, bias, activation, initial_states, seq_idx)
-    plan = forward_plan(key, return_final_states, threads, vectors, steps)
-    kernel, grid, block, sizes, _ = plan.launch
-    y = _empty_output(x, plan)
-    final_states = x.new_empty(plan.state_shape) if return_final_states else None
-    kernel(grid, block, *operands, y, final_states, *sizes)
+    # Host time counts here, so the usual call reads each attribute once and enters no other Python function.
+    weight_type = weight.dtype
+    if (
+        weight.data_ptr() % VECTOR_BYTES
+        or not weight.is_contiguous()
+        or (bias is not None and (bias.dtype is not weight_type or not bias.is_contiguous()))
+    ):
+        weight, bias = packed_filter(weight, bias)
+        weight_type = weight.dtype
+    sequences = None
+    if initial_states is not None or seq_idx is not None or return_final_states:
+        initial_states, seq_idx, sequences = prepare_sequences(x, initial_states, seq_idx, return_final_states)
+    kernel, grid, block, batch, dim, length, x_batch, x_channel, x_step, y_strides = forward_plan(
+        x.shape, x.stride(), x.dtype, x.data_ptr() % VECTOR_BYTES, weight.shape, weight_type,
+        None if bias is None else bias.shape, activation, sequences, threads, vectors, steps,
+    )  # fmt: skip
+    y = x.new_empty_strided(x.shape, y_strides) if y_strides else torch.empty_like(x)
+    final_states = x.new_empty((batch, dim, weight.shape[1] - 1)) if return_final_states else None
+    kernel(
+        grid, block, x, weight, bias, initial_states, seq_idx, y, final_states,
+        batch, dim, length, x_batch, x_channel, x_step,
+    )  # fmt: skip
     if final_states is None:
         return y
     if not grid:
@@ -61,19 +77,21 @@ def backward(
     rounds: int = 8,
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
     """The gradients of x, weight, bias and initial_states. A thread takes up to `rounds` pieces of a channel."""
-    operands, key = prepare(x, weight, bias, activation, initial_states, seq_idx)
+    taps, offsets = packed_filter(weight, bias)
+    states, ids, sequences = prepare_sequences(x, initial_states, seq_idx, grad_final_states is not None)
     if grad_final_states is not None:
+        require_shape("grad_final_states", grad_final_states.shape, (*x.shape[:2], weight.shape[-1] - 1))
         grad_final_states = grad_final_states.to(x.dtype).contiguous()
-    final_shape = None if grad_final_states is None else grad_final_states.shape
-    plan = backward_plan(key, layout_of(grad_y), final_shape, steps, rounds)
+    key = (*layout_of(x), taps.shape, taps.dtype, None if offsets is None else offsets.shape, activation, sequences)
+    plan = backward_plan(key, layout_of(grad_y), steps, rounds)
 
-    grad_x, grad_weight = _empty_output(x, plan), torch.empty_like(operands[1])
-    grad_bias, grad_initial = [None if tensor is None else torch.empty_like(tensor) for tensor in operands[2:4]]
+    grad_x, grad_weight = x.new_empty_strided(x.shape, plan.output_strides), torch.empty_like(taps)
+    grad_bias, grad_initial = [None if tensor is None else torch.empty_like(tensor) for tensor in (offsets, states)]
     if x.numel():
         partial = x.new_empty(plan.partial_floats, dtype=torch.float32) if plan.sum_slabs else None
         kernel, grid, block, sizes, _ = plan.launch
         outputs = (grad_x, grad_initial, grad_weight, grad_bias, partial)
-        kernel(grid, block, *operands, grad_y, grad_final_states, *outputs, *sizes)
+        kernel(grid, block, x, taps, offsets, states, ids, grad_y, grad_final_states, *outputs, *sizes)
         if plan.sum_slabs:
             kernel, grid, block, sizes, _ = plan.sum_slabs
             kernel(grid, block, partial, grad_weight, grad_bias, *sizes)
@@ -86,11 +104,6 @@ def backward(
 
 def _like(operand: Tensor | None, gradient: Any) -> Any:
     return gradient if operand is None or operand.dtype is gradient.dtype else gradient.to(operand.dtype)
-
-
-def _empty_output(x: Tensor, plan: Plan) -> Tensor:
-    strides = plan.output_strides
-    return torch.empty_like(x) if strides is None else x.new_empty_strided(x.shape, strides)
 
 
 def _pass_on(source: Tensor | None, target: Tensor) -> None:

@@ -37,12 +37,12 @@ def run(
 
 @triton.jit
 def filter_tile(
-    padded: Any,
-    weight: Any,
-    bias: Any,
-    y: Any,
-    dim: Any,
-    length: Any,
+    padded: tl.tensor,
+    weight: tl.tensor,
+    bias: tl.tensor,
+    y: tl.tensor,
+    dim: tl.tensor,
+    length: tl.tensor,
     WIDTH: tl.constexpr,
     SILU: tl.constexpr,
     CHANNELS: tl.constexpr,
