@@ -67,7 +67,7 @@ class Search:
             return untried
         leader = min((attempt.seconds for attempt in attempts if attempt.seconds), default=0)
         offers = [self._offer(space, seen, tried, leader) for space, seen in zip(self._spaces, self._seen, strict=True)]
-        ranked = sorted(offer for offered in offers for offer in offered)
+        ranked = sorted((offer for offered in offers for offer in offered), key=lambda offer: offer[:-1])
         return list(dict.fromkeys(label for *_, label in ranked))[:_BATCH]
 
     def _offer(
