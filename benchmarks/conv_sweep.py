@@ -61,34 +61,32 @@ def sweep(variant: str, **space: list[Any]) -> list[str]:
 
 def causal_conv1d_rows() -> Iterator[tuple[Any, list[str]]]:
     spec = module("causal_conv1d", "spec")
-    first = sweep("one_pass", threads=[128, 512]) + sweep("one_pass", vectors=[2])
-    last, rounds = sweep("one_pass", steps=[4, 8, 16]), sweep("one_pass", rounds=[4, 16])
     for dtype in ("float32", "bfloat16"):
+        yield from ((replace(case, dtype=dtype), ["one_pass:threads=512"]) for case in spec.SUITE)
+    for dtype in ("bfloat16", "float32"):
         case = partial(spec.Case, dtype=dtype)
         usual = partial(case, 4, 2560, 2048)
-        yield from ((case(c.batch, c.dim, c.length), first) for c in spec.SUITE)
-        for shape in ((4, 2560, 2047), (256, 2048, 37), (256, 2048, 48), (1, 4, 1 << 22)):
-            yield case(*shape), first[:2]
-        for options in ({"width": 8}, {"activation": "silu"}, {"sliced": True}, {"states": True, "seq_idx": True}):
-            yield usual(**options), first[:1]
-        for options in ({}, {"width": 8}, {"activation": "silu", "seq_idx": True}):
-            yield usual(layout="channel-last", **options), last
-        for shape in ((1, 1536, 2048), (4, 2560, 2047), (256, 2048, 48)):
-            yield case(*shape, backward=True), rounds
         for activation in ("none", "silu"):
-            yield case(4, 2560, 4096, activation=activation, backward=True), rounds
-            yield usual(layout="channel-last", activation=activation, backward=True), last
+            yield usual(layout="channel-last", activation=activation, backward=True), sweep("one_pass", steps=[8, 16])
+        yield case(4, 2560, 2047, backward=True), ["one_pass:rounds=32"]
+        yield usual(activation="silu", backward=True), []
+        for shape in ((4, 2560, 2047), (256, 2048, 37), (1, 4, 1 << 22)):
+            yield case(*shape), []
+        for options in ({"width": 8}, {"sliced": True}, {"activation": "silu", "states": True, "seq_idx": True}):
+            yield usual(**options), []
+        for options in ({}, {"width": 8}, {"activation": "silu"}):
+            yield usual(layout="channel-last", **options), ["one_pass:steps=8"]
 
 
 def cross_scan_conv_rows() -> Iterator[tuple[Any, list[str]]]:
     spec = module("cross_scan_conv", "spec")
-    candidates = sweep("stencil", unit=["lines"], rows=[0, 7, 11]) + sweep("stencil", unit=["lines"], threads=[256])
-    candidates += sweep("stencil", unit=["patches"], rows=[0, 4])
-    planes = [(7, 7), (25, 42), (57, 61), (200, 336), (333, 257)]
-    others = [spec.Case(ceil(2**18 / (h * w)), 64, h, w, k) for h, w in planes for k in (3, 7)]
-    others += [spec.Case(64, 384, 14, 14, 7), spec.Case(64, 384, 14, 14, 5), spec.Case(76, 64, 57, 61, 5)]
-    for case in (*spec.SUITE, *others, *(replace(case, dtype="bfloat16") for case in spec.SUITE[:3])):
-        yield case, candidates
+    yield from ((case, ["stencil:unit=lines"] if case.width < 32 else []) for case in spec.SUITE)
+    long_filter = ["stencil:rows=7", "stencil:threads=64", "stencil:threads=256"]
+    for k, candidates in ((7, long_filter), (5, ["stencil:unit=patches"]), (3, ["stencil:unit=lines"])):
+        for height, width in ((7, 7), (14, 14), (25, 42), (57, 61), (333, 257)):
+            yield spec.Case(ceil(2**18 / (height * width)), 64, height, width, k), candidates
+    yield spec.Case(4, 64, 200, 336, 7), []
+    yield from ((replace(case, dtype="bfloat16"), ["stencil:unit=lines"]) for case in spec.SUITE[:2])
 
 
 def conv_transpose2d_rows() -> Iterator[tuple[Any, list[str]]]:
@@ -114,15 +112,9 @@ def conv_transpose2d_rows() -> Iterator[tuple[Any, list[str]]]:
     narrow = [
         replace(case, dtype="bfloat16") for case in (spec.SUITE[0], *spec.SUITE[2:], *realistic[1:3], *realistic[-4:-1])
     ]
-    tiles, patches = sweep("implicit_gemm", pixels=[32, 64]), sweep("stencil", outputs=[8, 16, 64])
-    for case in (*spec.SUITE, *realistic, *narrow):
-        if case.groups == case.in_channels:
-            yield case, [*patches, "stencil:threads=256"]
-        elif case in spec.SUITE:
-            shapes = sweep("implicit_gemm", columns=[33, 44, 64, 130]) if case.k == (3, 3) else []
-            yield case, [*shapes, "implicit_gemm:warps=2", "implicit_gemm:depth=1", "implicit_gemm:depth=2"]
-        else:
-            yield case, tiles + (patches[:2] if case.out_channels < 16 else [])
+    for case in spec.SUITE:
+        yield case, sweep("implicit_gemm", columns=[33, 44, 64]) if case.k == (3, 3) else []
+    yield from ((case, []) for case in (*narrow, *realistic))
 
 
 ROWS = {
