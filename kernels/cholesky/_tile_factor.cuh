@@ -1,120 +1,152 @@
-// The two serial steps, in float32 and two columns at a time: factoring a diagonal tile, and solving a tile below
-// it by substitution. (Multiplying by an explicit inverse is quicker, but fails on matrices that LAPACK factors.)
+// The two serial steps, eight columns at a time: factoring a diagonal tile, and solving a tile below it. Within an
+// octet they substitute in float32; later octets are updated on tensor cores. (Multiplying by an explicit inverse
+// would be quicker, but fails on matrices that LAPACK factors.)
 #pragma once
 
 #include <klab/math.cuh>
+#include <klab/sync.cuh>
 
-#include "_tile.cuh"
+#include "_tile_update.cuh"
 
-constexpr int PAIRS_UNROLLED = UNROLL;
+// Eight finished columns: for each row, four pairs of columns split into {hi, lo}.
+struct __align__(16) SplitOctet {
+  uint2 pairs[TILE][4];
 
-// A factored diagonal tile as the tiles below read it, with reciprocals on the diagonal.
-using Corner = ColumnPair[TILE / 2];
-
-__device__ __forceinline__ float4 two_rows(const ColumnPair& pair, int row) {
-  return *reinterpret_cast<const float4*>(pair + row);
-}
-
-// c −= own·theirsᵀ, for two rows of two columns each.
-__device__ __forceinline__ void subtract_rank_two(float (&c)[4], const float (&own)[4], float4 theirs) {
-#pragma unroll
-  for (int row = 0; row < 4; row += 2) {
-    c[row] = fmaf(-own[row + 1], theirs.y, fmaf(-own[row], theirs.x, c[row]));
-    c[row + 1] = fmaf(-own[row + 1], theirs.w, fmaf(-own[row], theirs.z, c[row + 1]));
+  __device__ __forceinline__ uint2 of_lane(int first_row) const {
+    return pairs[first_row + (threadIdx.x >> 2 & 7)][threadIdx.x & 3];
   }
+};
+
+// A factored diagonal tile, as the tiles below it read it. Its 8 × 8 blocks on the diagonal are plain floats.
+using Corner = SplitOctet[8];
+
+// result = c − own·theirsᵀ. With hi and lo side by side along the sum, two instructions give all four products.
+__device__ __forceinline__ void subtract_rank_eight(float (&result)[4], const float (&c)[4], const uint2 (&own)[2],
+                                                    uint2 theirs) {
+  float product[4] = {};
+  klab::mma_f16(product, {own[0].y, own[1].y, own[0].x, own[1].x}, {theirs.x, theirs.y});
+  klab::mma_f16(product, {own[0].x, own[1].x, own[0].y, own[1].y}, {theirs.x, theirs.y});
+#pragma unroll
+  for (int i = 0; i < 4; ++i) result[i] = c[i] - product[i];
 }
 
-// Returns, in the last warp, the first column whose pivot is not positive, counted from 1; else 0.
-__device__ __forceinline__ int factor_diagonal(Tile& tile, ColumnPair (&posted)[2], float* reciprocals) {
-  const int t = threadIdx.x & 3;
-  int failed_at = 0;
+// Every thread factors the 8 × 8 block on the diagonal for itself, which needs no exchange at all, and solves one
+// row against it on the way. Returns how many pivots are positive before the first that is not.
+__device__ __forceinline__ int factor_octet(const Octet& raw, int first_row, float (&x)[8]) {
+  float block[8][8];
 #pragma unroll
-  for (int octet = 0; octet < 8; ++octet) {
-#pragma unroll PAIRS_UNROLLED
-    for (int owner = 0; owner < 4; ++owner) {
-      const int k = 8 * octet + 2 * owner;
-      const bool has_rows = (threadIdx.x >> 5) >= octet / 2;
-      ColumnPair& raw = posted[owner & 1];
-      if (t == owner && has_rows) {
-        raw[tile_row(0)] = make_float2(tile.c[octet][0], tile.c[octet][1]);
-        raw[tile_row(1)] = make_float2(tile.c[octet][2], tile.c[octet][3]);
-      }
-      __syncthreads();
-      if (!has_rows) continue;
-
-      // Every thread factors the 2 × 2 pivot itself. Rows and columns must reduce their second entry by the very
-      // same operation, or a small second pivot magnifies the difference.
-      const float4 pivots = two_rows(raw, k);
-      const float first = klab::rsqrt_approx(pivots.x), multiplier = pivots.z * first * first;
-      const float second_pivot = fmaf(-multiplier, pivots.z, pivots.w), second = klab::rsqrt_approx(second_pivot);
-      if (!failed_at) failed_at = !(pivots.x > 0.0f) ? k + 1 : !(second_pivot > 0.0f) ? k + 2 : 0;
-      if (threadIdx.x == THREADS - 1) *reinterpret_cast<float2*>(reciprocals + k) = make_float2(first, second);
-      float solved[4], weights[4];
+  for (int row = 0; row < 8; ++row) raw.read(first_row + row, block[row]);
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const float2 own = raw[tile_row(half)];
-        solved[2 * half] = own.x * first;
-        solved[2 * half + 1] = fmaf(-multiplier, own.x, own.y) * second;
-        weights[2 * half] = solved[2 * half] * first;
-        weights[2 * half + 1] = solved[2 * half + 1] * second;
-      }
+  for (int k = 0; k < 8; ++k) {
+    const float inverse = klab::rsqrt_approx(block[k][k]);
+    x[k] *= inverse;
 #pragma unroll
-      for (int later = octet; later < 8; ++later) {
-        float4 theirs = two_rows(raw, tile_column(later));
-        theirs.y = fmaf(-multiplier, theirs.x, theirs.y);
-        theirs.w = fmaf(-multiplier, theirs.z, theirs.w);
-        if (later > octet || t > owner) subtract_rank_two(tile.c[later], weights, theirs);
-      }
+    for (int row = k + 1; row < 8; ++row) {
+      block[row][k] *= inverse;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) tile.c[octet][i] = t == owner ? solved[i] : tile.c[octet][i];
+      for (int column = row; column > k; --column)
+        block[row][column] = fmaf(-block[row][k], block[column][k], block[row][column]);
+      x[row] = fmaf(-x[k], block[row][k], x[row]);
     }
   }
+  int good = 8;
+  if (!(block[7][7] > 0.0f))  // a bad pivot makes every later one NaN or −∞
 #pragma unroll
-  for (int i = 0; i < 32; ++i)
-    if (tile_column(i >> 2) + (i & 1) > tile_row(i >> 1 & 1)) tile.c[i >> 2][i & 3] = 0.0f;
+    for (int k = 7; k >= 0; --k) good = block[k][k] > 0.0f ? good : k;
+  return good;
+}
+
+struct FactorSpace {
+  Octet raw;
+  SplitOctet solved;
+};
+
+// Also writes `corner`, unless it is null; `results` is room for eight Octets. A warp returns as soon as its own rows
+// are finished. The last one returns the first column whose pivot is not positive, counted from 1, or else 0.
+__device__ __forceinline__ int factor_diagonal(Tile& tile, FactorSpace& space, Octet* results, SplitOctet* corner) {
+  const int octets = lower_octets(), row = tile_row(threadIdx.x & 1), run = threadIdx.x >> 1 & 1;
+  int failed_at = 0;
+  space.raw.post(tile.c[0]);
+  // The current octet is always moved to the front, so the loop needs no unrolling and stays in the instruction cache.
+#pragma unroll 1
+  for (int octet = 0;; ++octet) {
+    const int threads_left = THREADS - 32 * (octet / 2);
+    klab::barrier_sync(1, threads_left);
+    float x[8];
+    space.raw.read(row, x);
+    const int good = factor_octet(space.raw, 8 * octet, x);
+    const float4 four = run ? make_float4(x[4], x[5], x[6], x[7]) : make_float4(x[0], x[1], x[2], x[3]);
+    uint4 words;
+    split(four.x, four.y, words.x, words.y);
+    split(four.z, four.w, words.z, words.w);
+    reinterpret_cast<uint4*>(space.solved.pairs[row])[run] = words;
+    klab::barrier_sync(1, threads_left);
+
+    const auto keep = [&] {
+      results[octet].runs[run][row] = four;
+      const uint4 plain = {__float_as_uint(four.x), __float_as_uint(four.y), __float_as_uint(four.z), __float_as_uint(four.w)};
+      if (corner && row / 8 >= octet) reinterpret_cast<uint4*>(corner[octet].pairs[row])[run] = row / 8 > octet ? words : plain;
+      if (good < 8 && !failed_at) failed_at = 8 * octet + good + 1;
+    };
+    if (octet + 1 == octets) {
+      keep();
+      break;
+    }
+    const uint2 own[2] = {space.solved.of_lane(8 * octets - 16), space.solved.of_lane(8 * octets - 8)};
+    uint2 theirs[8];
+#pragma unroll
+    for (int later = 1; later < 8; ++later) theirs[later] = space.solved.of_lane(8 * min(octet + later, 7));
+    keep();  // while those loads are under way
+#pragma unroll
+    for (int later = 1; later < 8; ++later) subtract_rank_eight(tile.c[later - 1], tile.c[later], own, theirs[later]);
+    space.raw.post(tile.c[0]);
+  }
+  __syncwarp();
+#pragma unroll
+  for (int octet = 0; octet < 8; ++octet)
+    if (octet < octets) results[octet].take(tile.c[octet]);
   return failed_at;
 }
 
-// `tile` is already unscaled; `reciprocals` are still those of the scaled pivots.
-__device__ __forceinline__ void publish_corner(const Tile& tile, const float* reciprocals, const float* row_scales,
-                                               Corner& corner) {
+// Substitution within one octet. Each of the four lanes that share two rows solves its own two columns in turn.
+__device__ __forceinline__ void solve_octet(float (&c)[4], const float2 (&block)[8][4]) {
+  const int t = threadIdx.x & 3;
+  const float2 *first_row = block[2 * t], *second_row = block[2 * t + 1];
+  const float first_inverse = klab::rcp_approx(first_row[t].x), second_inverse = klab::rcp_approx(second_row[t].y);
+  const float between = second_row[t].x;
+  float x[4];
 #pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int row = tile_row(half);
-    const float reciprocal = reciprocals[row] * row_scales[row];
+  for (int owner = 0; owner < 4; ++owner) {
 #pragma unroll
-    for (int octet = 0; octet < 8; ++octet) {
-      const int column = tile_column(octet);
-      const float* pair = tile.c[octet] + 2 * half;
-      corner[column / 2][row] = make_float2(column == row ? reciprocal : pair[0], column + 1 == row ? reciprocal : pair[1]);
+    for (int row = 0; row < 4; row += 2) {
+      x[row] = c[row] * first_inverse;
+      x[row + 1] = fmaf(-x[row], between, c[row + 1]) * second_inverse;
+    }
+    if (owner == 3) break;
+    const float2 weights[2] = {first_row[owner], second_row[owner]};
+#pragma unroll
+    for (int row = 0; row < 4; row += 2) {
+      const float first = __shfl_sync(ALL_LANES, x[row], owner, 4), second = __shfl_sync(ALL_LANES, x[row + 1], owner, 4);
+#pragma unroll
+      for (int column = 0; column < 2; ++column)
+        if (t > owner) c[row + column] = fmaf(-second, weights[column].y, fmaf(-first, weights[column].x, c[row + column]));
     }
   }
+#pragma unroll
+  for (int i = 0; i < 4; ++i) c[i] = x[i];
 }
 
-// tile ← tile·corner⁻ᵀ. The four lanes that share two rows need nobody else.
-__device__ __forceinline__ void solve_below(Tile& tile, const Corner& corner) {
-  const int t = threadIdx.x & 3;
+// tile ← tile·corner⁻ᵀ, which also goes to `operand`. Each warp works alone.
+__device__ __forceinline__ void solve_below(Tile& tile, const Corner& corner, Operand& operand) {
 #pragma unroll
   for (int octet = 0; octet < 8; ++octet) {
-#pragma unroll PAIRS_UNROLLED
-    for (int owner = 0; owner < 4; ++owner) {
-      const ColumnPair& pair = corner[4 * octet + owner];
-      const float4 pivots = two_rows(pair, 8 * octet + 2 * owner);
-      float solved[4];
+    solve_octet(tile.c[octet], reinterpret_cast<const float2(&)[8][4]>(corner[octet].pairs[8 * octet]));
+    uint2 own[2];
 #pragma unroll
-      for (int row = 0; row < 4; row += 2) {
-        const float first = __shfl_sync(ALL_LANES, tile.c[octet][row], owner, 4);
-        const float second = __shfl_sync(ALL_LANES, tile.c[octet][row + 1], owner, 4);
-        solved[row] = first * pivots.x;
-        solved[row + 1] = fmaf(-solved[row], pivots.z, second) * pivots.w;
-      }
+    for (int half = 0; half < 2; ++half) split(tile.c[octet][2 * half], tile.c[octet][2 * half + 1], own[half].x, own[half].y);
 #pragma unroll
-      for (int later = octet; later < 8; ++later) {
-        const float4 theirs = two_rows(pair, tile_column(later));
-        if (later > octet || t > owner) subtract_rank_two(tile.c[later], solved, theirs);
-      }
-#pragma unroll
-      for (int i = 0; i < 4; ++i) tile.c[octet][i] = t == owner ? solved[i] : tile.c[octet][i];
-    }
+    for (int later = octet + 1; later < 8; ++later)
+      subtract_rank_eight(tile.c[later], tile.c[later], own, corner[octet].of_lane(8 * later));
+    put_octet(operand, octet, own);
   }
 }

@@ -1,81 +1,95 @@
 // Finished tiles of the factor, kept as fp16 hi and lo planes, and their products on tensor cores.
 #pragma once
 
-#include <klab/copy.cuh>
-
 #include "_tile.cuh"
 
 // A tile's hi and lo planes in shared memory, as 16-byte pieces. Piece p of row r lies at p ^ (r mod 8), which
 // spreads the eight rows of an ldmatrix over all banks.
 using Operand = uint4[2][TILE][8];
 
+// Puts this thread's {hi, lo} pairs of an octet, one for each of its two rows, in their places.
+__device__ __forceinline__ void put_octet(Operand& operand, int octet, const uint2 (&own)[2]) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int row = tile_row(half), piece = octet ^ (row & 7);
+    reinterpret_cast<unsigned*>(&operand[0][row][piece])[threadIdx.x & 3] = own[half].x;
+    reinterpret_cast<unsigned*>(&operand[1][row][piece])[threadIdx.x & 3] = own[half].y;
+  }
+}
+
 // Both planes are row-major and leave out the first row and the last column of tiles, which nothing multiplies.
 struct Planes {
-  unsigned short* hi;
+  uint4* hi;
   int side;
 
-  __device__ __forceinline__ unsigned short* at(int plane, int row, int column) const {
-    return hi + ((long long)plane * side + row - TILE) * side + column;
+  __device__ __forceinline__ uint4* at(int row, int left) const {
+    return klab::computed_once(hi + (long long)(row - TILE) * (side / 8) + (left / 8 + (threadIdx.x & 7)));
   }
+
+  __device__ __forceinline__ long long to_lo() const { return (long long)side * (side / 8); }
 
   __device__ __forceinline__ void fetch(Operand& operand, int top, int left) const {
-    const int piece = threadIdx.x & 7, first = threadIdx.x >> 3;
+    const int first = threadIdx.x >> 3, piece = (threadIdx.x ^ first) & 7;
+    const uint4* from = at(top + first, left);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int plane = i >> 2, row = first + 16 * (i & 3);
-      klab::cp_async_16(&operand[plane][row][piece ^ (first & 7)], at(plane, top + row, left + 8 * piece));
+    for (int row = 0; row < TILE; row += 16, from += 2 * side) {
+      klab::cp_async_16(&operand[0][first + row][piece], from);
+      klab::cp_async_16(&operand[1][first + row][piece], from + to_lo());
     }
   }
 
-  // Each warp passes its own rows through `operand`, so that it stores whole lines.
-  __device__ __forceinline__ void publish(const Tile& tile, Operand& operand) const {
-#pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      const int row = tile_row(i & 1), piece = (i >> 1) ^ (row & 7);
-      const float* pair = tile.c[i >> 1] + 2 * (i & 1);
-      split(pair[0], pair[1], reinterpret_cast<unsigned*>(&operand[0][row][piece])[threadIdx.x & 3],
-            reinterpret_cast<unsigned*>(&operand[1][row][piece])[threadIdx.x & 3]);
-    }
+  // Each warp copies its own rows of `operand`, in whole lines.
+  __device__ __forceinline__ void publish(const Operand& operand, int top, int left) const {
     __syncwarp();
+    const int first = (threadIdx.x >> 5) * 16 + (threadIdx.x >> 3 & 3);
+    uint4* to = at(top + first, left);
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int plane = i >> 2, row = (threadIdx.x >> 5) * 16 + (threadIdx.x >> 3 & 3) + 4 * (i & 3);
-      const int piece = threadIdx.x & 7;
-      *reinterpret_cast<uint4*>(at(plane, tile.top + row, tile.left + 8 * piece)) = operand[plane][row][piece ^ (row & 7)];
+    for (int row = 0; row < 16; row += 4, to += side / 2) {
+      const int piece = (threadIdx.x ^ (first + row)) & 7;
+      to[0] = operand[0][first + row][piece];
+      to[to_lo()] = operand[1][first + row][piece];
     }
   }
 };
 
-// tile −= left·rightᵀ, in the first `octets` octets of this warp's columns.
-__device__ __forceinline__ void subtract_product(Tile& tile, const Operand& left, const Operand& right, int octets) {
-  const int lane = threadIdx.x & 31, line = lane & 7, matrix = lane >> 3;
-  SplitTile a[4];
+// This warp's 16 rows of an Operand, in registers.
+struct LeftRows {
+  SplitTile steps[4];
+
+  __device__ __forceinline__ explicit LeftRows(const Operand& operand) {
+    const int row = (threadIdx.x >> 5) * 16 + (threadIdx.x & 15);
 #pragma unroll
-  for (int step = 0; step < 4; ++step) {
-    const int row = (threadIdx.x >> 5) * 16 + (lane & 15), piece = (2 * step + (matrix >> 1)) ^ line;
-    klab::ldmatrix_x4(a[step].hi, &left[0][row][piece]);
-    klab::ldmatrix_x4(a[step].lo, &left[1][row][piece]);
+    for (int step = 0; step < 4; ++step) {
+      const int piece = (2 * step + (threadIdx.x >> 4 & 1)) ^ (row & 7);
+      klab::ldmatrix_x4(steps[step].hi, &operand[0][row][piece]);
+      klab::ldmatrix_x4(steps[step].lo, &operand[1][row][piece]);
+    }
   }
+};
+
+// tile −= left·rightᵀ, in at least the first `octets` octets of columns.
+__device__ __forceinline__ void subtract_product(Tile& tile, const LeftRows& left, const Operand& right,
+                                                 int octets = 8) {
+  const int line = threadIdx.x & 7, matrix = threadIdx.x >> 3 & 3;
 #pragma unroll
   for (int first = 0; first < 8; first += 4) {
     if (first >= octets) break;
-    // The small products go first: added to a small sum, they lose nothing to truncation.
-    float product[4][4] = {};
-    unsigned hi[4][4][2];
+    // The small products have a sum of their own: added to the large one, they would each cost it a truncation.
+    float large[4][4] = {}, small[4][4] = {};
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
       const int step = i >> 2, octet = i & 3;
       unsigned b[4];
       klab::ldmatrix_x4(b, &right[matrix >> 1][8 * (first + octet) + line][(2 * step + (matrix & 1)) ^ line]);
-      const unsigned lo[2] = {b[2], b[3]};
-      hi[step][octet][0] = b[0];
-      hi[step][octet][1] = b[1];
-      klab::mma_f16(product[octet], a[step].lo, hi[step][octet]);
-      klab::mma_f16(product[octet], a[step].hi, lo);
+      const unsigned hi[2] = {b[0], b[1]}, lo[2] = {b[2], b[3]};
+      klab::mma_f16(small[octet], left.steps[step].lo, hi);
+      klab::mma_f16(large[octet], left.steps[step].hi, hi);
+      klab::mma_f16(small[octet], left.steps[step].hi, lo);
     }
 #pragma unroll
-    for (int i = 0; i < 16; ++i) klab::mma_f16(product[i & 3], a[i >> 2].hi, hi[i >> 2][i & 3]);
-#pragma unroll
-    for (int i = 0; i < 16; ++i) tile.c[first + (i >> 2)][i & 3] -= product[i >> 2][i & 3];
+    for (int i = 0; i < 16; ++i) {
+      float& entry = tile.c[first + (i >> 2)][i & 3];
+      entry = (entry - large[i >> 2][i & 3]) - small[i >> 2][i & 3];
+    }
   }
 }

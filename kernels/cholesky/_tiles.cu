@@ -1,130 +1,159 @@
 // Left-looking Cholesky factorization by 64 × 64 tiles, in one launch for a whole batch.
 //
-// A block owns one tile. It subtracts the products of the finished tiles to its left as they are published, then
-// factors the tile or solves it against the diagonal one, and publishes it. Blocks take tiles from a counter,
-// column by column: whatever one waits for belongs to a block that is already running, so none can wait for ever.
-// A bad pivot spreads NaN through its own matrix only, and every tile is still published.
+// A block owns one tile below the diagonal. It subtracts the products of the finished tiles to its left as they are
+// published, solves against the diagonal tile above, and publishes the result. The block just below the diagonal
+// goes on to factor the next diagonal tile, so the serial chain changes hands only once every 64 columns.
+// Blocks take tiles from a counter, column by column: whatever one waits for belongs to a block that is already
+// running, so none can wait for ever. A bad pivot spreads NaN through its own matrix only, and stops nothing.
 //
-// Defines: PAIRS (n is even and rows of A are contiguous and 8-byte aligned), SINGLE (n ≤ 64, so nothing is shared
-// between blocks) and UNROLL. Dynamic shared memory: two stages of two Operands, 64 KB, unless SINGLE.
-#include <klab/sync.cuh>
-
+// Define PAIRS when n is even and rows of A are contiguous and 8-byte aligned.
+// Shared memory: 5 KB, and two dynamic stages of two Operands, 64 KB.
 #include "_tile_factor.cuh"
-#include "_tile_update.cuh"
 
 using Stage = Operand[2];
 
 struct Shared {
+  FactorSpace space;
   Scales scales;
-  ColumnPair posted[2];
-  float reciprocals[TILE];
   int task, ready[2];
 };
 
-// Row i of a matrix's tiles has one counter: how many of them are published.
-__device__ __forceinline__ int published_in_both(const int* progress, int i, int j) {
-  const int in_i = klab::load_acquire(progress + i);
-  return i == j ? in_i : min(in_i, klab::load_acquire(progress + j));
-}
+// What the blocks of one matrix share. Row i of its tiles has one counter: how many of them are published.
+struct Published {
+  Corner* corners;
+  Planes planes;
+  int* progress;
+};
 
-__device__ __forceinline__ void await_more_than(int count, const int* progress, int i, int j) {
-  if (threadIdx.x < 2)
-    while (klab::load_acquire(progress + (threadIdx.x ? i : j)) <= count) continue;
-  __syncthreads();
-}
+// Tile (i, j) takes steps k ≤ j. Step k < j multiplies tiles (i, k) and (j, k); step j solves against corner j.
+struct Steps {
+  Published published;
+  Stage* stages;
+  int i, j;
 
-// Tile (i, j) −= the sum over first ≤ k < j of (i, k)·(j, k)ᵀ, fetching one step ahead whenever that is published.
-__device__ __forceinline__ void subtract_history(Tile& tile, Shared& shared, Stage* stages, const Planes& planes,
-                                                 const int* progress, int first) {
-  const int i = tile.top / TILE, j = tile.left / TILE;
-  const auto fetch = [&](int k) {
-    planes.fetch(stages[k & 1][0], tile.top, k * TILE);
-    if (i > j) planes.fetch(stages[k & 1][1], tile.left, k * TILE);
+  // The first step whose tiles are not known to be published. Call it from a whole warp.
+  __device__ __forceinline__ int poll() const {
+    const int count = threadIdx.x < 2 ? klab::load_acquire(published.progress + (threadIdx.x ? i : j)) : 0;
+    const int in_row_i = __shfl_sync(ALL_LANES, count, 1);
+    return min(uniform(count), in_row_i < j ? in_row_i : j + 1);
+  }
+
+  __device__ __forceinline__ void fetch(int k) const {
+    Stage& stage = stages[k & 1];
+    if (k < j) {
+      published.planes.fetch(stage[0], i * TILE, k * TILE);
+      published.planes.fetch(stage[1], j * TILE, k * TILE);
+    } else {
+      const uint4* from = klab::computed_once(reinterpret_cast<const uint4*>(published.corners[j]) + threadIdx.x);
+#pragma unroll
+      for (int octet = 0; octet < 8; ++octet)
+        if (threadIdx.x >= 16 * octet)
+          klab::cp_async_16(reinterpret_cast<uint4*>(stage[0]) + THREADS * octet + threadIdx.x, from + THREADS * octet);
+    }
     klab::cp_async_commit();
-  };
-  int ready = first;
-  for (int k = first; k < j; ++k) {
+  }
+
+  // Returns once step k's tiles are in shared memory, and has step k + 1's on their way if they are published.
+  // `ready` is the last poll's answer; all steps before it, up to k, have been fetched.
+  __device__ __forceinline__ void begin(int k, int& ready, Shared& shared) const {
     if (ready <= k) {
-      await_more_than(k, progress, i, j);
+      if (threadIdx.x < 32)
+        while ((ready = poll()) <= k) continue;
+      __syncthreads();
       fetch(k);
     }
-    if (threadIdx.x == 0) shared.ready[k & 1] = ready > k + 1 || k + 1 == j ? ready : published_in_both(progress, i, j);
+    if (threadIdx.x < 32 && ready <= k + 1 && k < j) ready = poll();
+    if (threadIdx.x == 0) shared.ready[k & 1] = ready;
     klab::cp_async_wait<0>();
     __syncthreads();
-    ready = shared.ready[k & 1];
-    if (k + 1 < min(ready, j)) fetch(k + 1);
-    subtract_product(tile, stages[k & 1][0], stages[k & 1][i > j], i > j ? 8 : 2 * (threadIdx.x >> 5) + 2);
+    ready = uniform(shared.ready[k & 1]);
+    if (k < j && k + 1 < ready) fetch(k + 1);
   }
-}
+};
 
-__device__ __forceinline__ void announce(int* progress, int count) {
-  __syncthreads();
-  if (threadIdx.x == 0) klab::store_release(progress, count);
-}
-
-// Factors tile columns from `first` up to `last`. When first > 0, `l` holds, in their place, the scaled product of
-// the columns before them. `counters` starts as zeros: a ticket counter for each tile column that a launch may
+// Factors tile columns from `first` up to `last`. When first > 0, `history` holds the scaled product of the columns
+// before them, for each matrix from tile row `first` down. `counters` starts as zeros: a ticket counter for each tile column that a launch may
 // start from, then each matrix's progress. `group` matrices advance together.
-extern "C" __global__ void __launch_bounds__(THREADS, SINGLE ? 8 : 3)
-    cholesky_tiles(const float* a, long long matrix_stride, long long row_stride, long long column_stride, float* l,
-                   int* info, void* scratch, int* counters, int batch, int group, int n, int first, int last) {
+extern "C" __global__ void __launch_bounds__(THREADS, 3)
+    cholesky_tiles(const float* input, long long matrix_stride, long long row_stride, long long column_stride, float* l,
+                   int* info, void* scratch, int* counters, const float* history, int batch, int group, int n, int first,
+                   int last) {
   extern __shared__ __align__(16) unsigned char memory[];
   __shared__ __align__(16) Shared shared;
-  Stage* stages = reinterpret_cast<Stage*>(memory);
-  const int tiles = SINGLE ? 1 : (n + TILE - 1) / TILE;
+  const int tiles = (n + TILE - 1) / TILE;
 
-  // Find the tile.
-  long long matrix = blockIdx.x;
-  int i = 0, j = 0;
-  if (!SINGLE) {
-    if (threadIdx.x == 0) shared.task = atomicAdd(counters + first, 1);
-    __syncthreads();
-    const int per_matrix = (last - first) * (2 * tiles - first - last + 1) / 2;
-    const int group_start = shared.task / (group * per_matrix) * group, group_size = min(group, batch - group_start);
-    const int in_group = shared.task - group_start * per_matrix;
-    matrix = group_start + in_group % group_size;
-    for (i = in_group / group_size + first, j = first; i >= tiles; i -= tiles - j) ++j;
-  }
+  // Find the tile. The first diagonal tile has a block of its own.
+  if (threadIdx.x == 0) shared.task = atomicAdd(counters + first, 1);
+  __syncthreads();
+  const int task = uniform(shared.task), per_matrix = 1 + (last - first) * (2 * tiles - first - last - 1) / 2;
+  const int group_start = task / (group * per_matrix) * group, group_size = min(group, batch - group_start);
+  const int in_group = task - group_start * per_matrix;
+  const long long matrix = group_start + in_group % group_size;
+  int i = in_group / group_size + first, j = first;
+  for (; i >= tiles; i -= tiles - j - 1) ++j;
+  const bool has_below = i > j, has_diagonal = i <= j + 1 && i < last;
   const int side = (tiles - 1) * TILE;
-  float* own_scratch = static_cast<float*>(scratch) + matrix * side * (side + TILE);
-  Corner& corner = reinterpret_cast<Corner*>(own_scratch)[j];
-  const Planes planes = {reinterpret_cast<unsigned short*>(own_scratch + side * TILE), side};
-  int* progress = counters + (matrix + 1) * tiles;
+  Corner* corners = reinterpret_cast<Corner*>(static_cast<float*>(scratch) + matrix * side * (side + TILE));
+  const Published published = {corners, {reinterpret_cast<uint4*>(corners + tiles - 1), side}, counters + (matrix + 1) * tiles};
+  const Steps steps = {published, reinterpret_cast<Stage*>(memory), i, j};
+  const Matrix a = {input + matrix * matrix_stride, row_stride, column_stride, n};
   l += matrix * n * n;
 
-  Tile tile;
-  tile.top = i * TILE;
-  tile.left = j * TILE;
-  tile.load({a + matrix * matrix_stride, row_stride, column_stride, n}, shared.scales);
-  if (!SINGLE && first > 0) tile.subtract(l, n);
-  subtract_history(tile, shared, stages, planes, progress, SINGLE ? 0 : first);
-
-  if (i == j) {
-    const int failed_at = factor_diagonal(tile, shared.posted, shared.reciprocals);
-    tile.scale_rows(shared.scales.unscale[0]);
-    // Earlier diagonal tiles have all reported by now, so the first failure stands.
-    if (threadIdx.x == THREADS - 1 && (j == 0 || (failed_at && !__ldcg(info + matrix))))
-      info[matrix] = failed_at ? tile.left + failed_at : 0;
-    if (j + 1 < tiles) {
-      __syncthreads();
-      publish_corner(tile, shared.reciprocals, shared.scales.scale[0], corner);
-      announce(progress + i, j + 1);
-    }
-    tile.store(l, n);
-    return;
+  // Load and scale.
+  Tile below = {{}, i * TILE, j * TILE}, diagonal = {{}, i * TILE, i * TILE};
+  if (has_below) below.load(a);
+  if (has_diagonal) diagonal.load(a);
+  if (has_below && threadIdx.x < 32) {
+    const int ready = steps.poll();
+    if (threadIdx.x == 0) shared.ready[~first & 1] = ready;
+  }
+  shared.scales.compute(a, i * TILE, j * TILE);
+  __syncthreads();
+  int ready = has_below ? uniform(shared.ready[~first & 1]) : 0;
+  if (has_below && first < ready) steps.fetch(first);
+  if (has_below) below.scale(shared.scales.rows, shared.scales.columns);
+  if (has_diagonal) diagonal.scale(shared.scales.rows, shared.scales.rows);
+  if (first > 0) {
+    const int width = (last - first) * TILE, done = first * TILE;
+    const Matrix product = {history + (matrix * (tiles * TILE - done) - done) * width - done, width, 1, n};
+    if (has_below) below.subtract(product);
+    if (has_diagonal) diagonal.subtract(product);
   }
 
-  tile.scale_columns(shared.scales.unscale[1]);
-  await_more_than(j, progress, j, j);
-  for (int piece = threadIdx.x; piece < sizeof(Corner) / 16; piece += THREADS)
-    klab::cp_async_16(reinterpret_cast<uint4*>(stages[0][0]) + piece, reinterpret_cast<const uint4*>(corner) + piece);
-  klab::cp_async_commit();
-  klab::cp_async_wait<0>();
-  __syncthreads();
-  solve_below(tile, reinterpret_cast<const Corner&>(stages[0][0]));
-  planes.publish(tile, stages[0][1]);
-  announce(progress + i, j + 1);
-  tile.scale_rows(shared.scales.unscale[0]);
-  tile.store(l, n);
-  Tile{{}, tile.left, tile.top}.store(l, n);
+  if (has_below) {
+    for (int k = first;; ++k) {
+      steps.begin(k, ready, shared);
+      if (k == j) break;
+      const Stage& stage = steps.stages[k & 1];
+      const LeftRows left(stage[0]);
+      subtract_product(below, left, stage[1]);
+      if (has_diagonal) subtract_product(diagonal, left, stage[0], lower_octets());
+    }
+    Stage& stage = steps.stages[j & 1];
+    solve_below(below, reinterpret_cast<const Corner&>(stage[0]), stage[1]);
+    published.planes.publish(stage[1], below.top, below.left);
+    __syncthreads();
+    if (has_diagonal) subtract_product(diagonal, LeftRows(stage[1]), stage[1], lower_octets());
+  }
+
+  // A release waits for memory, so the first warp announces `below` only once the chain no longer needs it.
+  const bool has_successor = i + 1 < tiles;
+  Octet* results = reinterpret_cast<Octet*>(steps.stages[~j & 1]);
+  const int failed_at =
+      has_diagonal ? factor_diagonal(diagonal, shared.space, results, has_successor ? corners[i] : nullptr) : 0;
+  if (has_below && threadIdx.x == 0) klab::store_release(published.progress + i, j + 1);
+  if (has_diagonal) {
+    if (has_successor) __syncthreads();
+    if (threadIdx.x == THREADS - 1) {
+      // Earlier diagonal tiles have all reported by now, so the first failure stands.
+      const bool failed = failed_at && diagonal.left + failed_at <= n;
+      if (i == 0 || (failed && !__ldcg(info + matrix))) info[matrix] = failed ? diagonal.left + failed_at : 0;
+      if (has_successor) klab::store_release(published.progress + i, i + 1);
+    }
+    diagonal.store_factor(l, n, shared.scales, results);
+  }
+  if (has_below) {
+    below.store_factor(l, n, shared.scales, results);
+    store_zeros(l, n, below.left, below.top);
+  }
 }

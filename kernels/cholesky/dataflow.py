@@ -1,7 +1,5 @@
 """One launch: a block owns each 64 × 64 tile, and updates it on tensor cores as the tiles it needs appear."""
 
-from typing import Literal
-
 from torch import Tensor
 
 from ._tiles import factor, unsupported
@@ -11,6 +9,6 @@ __all__ = ["run", "unsupported"]
 SPACE = {"group": [32, 64, 128, 256]}
 
 
-def run(a: Tensor, *, group: int | None = None, unroll: Literal[1, 2, 4] = 4) -> tuple[Tensor, Tensor]:
+def run(a: Tensor, *, group: int | None = None) -> tuple[Tensor, Tensor]:
     """`group` matrices advance together: fewer stay in L2, more hide each other's serial steps."""
-    return factor(a, group, unroll)
+    return factor(a, group)

@@ -11,20 +11,21 @@ from . import _tiles
 SPACE = {"width": [512, 1024, 2048], "depth": [1024, 2048]}
 
 
-def unsupported(case: Any, width: int = 1024, depth: int = 1024) -> str | None:
+def unsupported(case: Any, width: int = 1024, depth: int = 2048) -> str | None:
     if min(width, depth) < 1 or width % _tiles.TILE:
         return f"width must be a positive multiple of {_tiles.TILE}, and depth positive"
     return _tiles.unsupported(case)
 
 
-def run(a: Tensor, *, width: int = 1024, depth: int = 1024) -> tuple[Tensor, Tensor]:
+def run(a: Tensor, *, width: int = 1024, depth: int = 2048) -> tuple[Tensor, Tensor]:
     """Tensor cores truncate as they add, so the large product is summed `depth` columns at a time."""
 
-    def multiply(hi: Tensor, lo: Tensor, panel: Tensor) -> None:
-        own_hi, own_lo = hi[:, : panel.shape[2]].mT, lo[:, : panel.shape[2]].mT
+    def multiply(hi: Tensor, lo: Tensor, columns: int) -> Tensor:
+        panel, own_hi, own_lo = a.new_empty(*hi.shape[:2], columns), hi[:, :columns].mT, lo[:, :columns].mT
         cuda.gemm(lo, own_hi, panel)
         cuda.gemm(hi, own_lo, panel, beta=1)
         for left, right in zip(hi.split(depth, dim=2), own_hi.split(depth, dim=1), strict=True):
             cuda.gemm(left, right, panel, beta=1)
+        return panel
 
-    return _tiles.factor(a, None, 4, width // _tiles.TILE, multiply)
+    return _tiles.factor(a, None, width // _tiles.TILE, multiply)

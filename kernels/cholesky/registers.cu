@@ -3,26 +3,48 @@
 // LANES lanes share a matrix, lane l holding rows l, l + LANES, ..., so a warp takes 32 / LANES matrices and one
 // shuffle serves them all. Matrices pass through shared memory both ways, which keeps global accesses coalesced.
 //
-// Defines: N, LANES, and VECTOR: 4 when rows are contiguous, 16-byte aligned and a multiple of 4 long, else 1.
+// Defines: N, LANES (at most 8), and PACKED when the matrices of A follow each other from a 16-byte boundary.
 // A block is one warp, with at most 18 KB of shared memory.
 #include <klab/copy.cuh>
 
 constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr int SLOTS = (N + LANES - 1) / LANES, MATRICES = 32 / LANES;
-constexpr int ROW_VECTORS = N / VECTOR, MATRIX_VECTORS = N * ROW_VECTORS;
-constexpr int PITCH = ROW_VECTORS | 1;  // odd, so that the lanes' rows start in different banks
+// Rows that are whole 16-byte vectors are padded to an odd number of them, so that the lanes' rows start in
+// different banks. Other sizes lie in shared memory just as they do in global memory.
+constexpr int VECTOR = N % 4 ? 1 : 4, PITCH = N % 4 ? N : (N / 4 | 1) * 4;
 
 struct __align__(4 * VECTOR) Vector {
   float at[VECTOR];
 };
 
-// Calls visit(matrix, row, first column, its place in shared memory) for this lane's share of the warp's vectors.
-template <class Visit> __device__ __forceinline__ void in_memory_order(Vector* staged, int matrices, Visit visit) {
+// Where entry `index` of the warp's matrices, counted in memory order, is staged.
+__device__ __forceinline__ int place_of(unsigned index) { return PITCH == N ? index : index / N * PITCH + index % N; }
+
+__device__ __forceinline__ void stage(float* staged, const float* a, long long matrix_stride, long long row_stride,
+                                      long long column_stride, int entries) {
+  const int whole = PACKED ? entries & ~3 : 0;
 #pragma unroll 8
-  for (unsigned i = threadIdx.x; i < matrices * MATRIX_VECTORS; i += 32) {
-    const int matrix = i / MATRIX_VECTORS, row = i / ROW_VECTORS % N, vector = i % ROW_VECTORS;
-    visit(matrix, row, vector * VECTOR, staged[(row / LANES * 32 + matrix * LANES + row % LANES) * PITCH + vector]);
+  for (unsigned i = 4 * threadIdx.x; i < whole; i += 128)
+    if (VECTOR == 1 || i % N <= i / N % N) klab::cp_async_16(staged + place_of(i), a + i);
+  for (unsigned i = whole + threadIdx.x; i < entries; i += 32) {
+    const int matrix = i / (N * N), row = i / N % N, column = i % N;
+    if (column <= row)
+      klab::cp_async_4(staged + place_of(i), a + matrix * matrix_stride + row * row_stride + column * column_stride);
+    else if (VECTOR == 4)
+      staged[place_of(i)] = 0.0f;
   }
+  klab::cp_async_commit();
+  klab::cp_async_wait<0>();
+  __syncwarp();
+}
+
+__device__ __forceinline__ void unstage(const float* staged, float* l, int entries) {
+  __syncwarp();
+#pragma unroll 8
+  for (unsigned i = 4 * threadIdx.x; i < (entries & ~3); i += 128)
+    *reinterpret_cast<float4*>(l + i) = *reinterpret_cast<const float4*>(staged + place_of(i));
+  const unsigned rest = (entries & ~3) + threadIdx.x;
+  if (rest < entries) l[rest] = staged[rest];
 }
 
 // The columns that a slot's rows can have on or below the diagonal.
@@ -31,20 +53,16 @@ __device__ constexpr int columns_of(int slot) { return (slot + 1) * LANES < N ? 
 extern "C" __global__ void __launch_bounds__(32)
     cholesky_registers(const float* a, long long matrix_stride, long long row_stride, long long column_stride,
                        float* l, int* info, long long batch) {
-  __shared__ Vector staged[SLOTS * 32 * PITCH];
+  __shared__ __align__(16) float staged[MATRICES * N * PITCH];
   const long long first = (long long)blockIdx.x * MATRICES;
   const int matrices = min(batch - first, (long long)MATRICES), lane = threadIdx.x % LANES;
   const bool has_matrix = threadIdx.x / LANES < matrices;
 
   // Load the lower triangles.
-  a += first * matrix_stride;
-  in_memory_order(staged, matrices, [&](int matrix, int row, int column, Vector& place) {
-    const float* from = a + matrix * matrix_stride + row * row_stride + (VECTOR == 4 ? column : column * column_stride);
-    if (column <= row) (VECTOR == 4 ? klab::cp_async_16 : klab::cp_async_4)(&place, from, true);
-  });
-  klab::cp_async_commit();
-  klab::cp_async_wait<0>();
-  __syncwarp();
+  stage(staged, a + first * matrix_stride, matrix_stride, row_stride, column_stride, matrices * N * N);
+  const auto own = [&](int slot, int column) -> Vector& {
+    return reinterpret_cast<Vector&>(staged[(threadIdx.x / LANES * N + slot * LANES + lane) * PITCH + column]);
+  };
   float c[SLOTS][N];
 #pragma unroll
   for (int s = 0; s < SLOTS; ++s)
@@ -52,7 +70,7 @@ extern "C" __global__ void __launch_bounds__(32)
     for (int column = 0; column < columns_of(s); column += VECTOR) {
       const int row = s * LANES + lane;
       Vector loaded = {};
-      if (has_matrix && column <= row && row < N) loaded = staged[(s * 32 + threadIdx.x) * PITCH + column / VECTOR];
+      if (has_matrix && column <= row && row < N) loaded = own(s, column);
 #pragma unroll
       for (int i = 0; i < VECTOR; ++i) c[s][column + i] = loaded.at[i];
     }
@@ -85,11 +103,7 @@ extern "C" __global__ void __launch_bounds__(32)
 #pragma unroll
       for (int i = 0; i < VECTOR; ++i)
         result.at[i] = column + i < columns_of(s) && column + i <= s * LANES + lane ? c[s][column + i] : 0.0f;
-      staged[(s * 32 + threadIdx.x) * PITCH + column / VECTOR] = result;
+      if (s * LANES + lane < N) own(s, column) = result;
     }
-  __syncwarp();
-  l += first * N * N;
-  in_memory_order(staged, matrices, [&](int matrix, int row, int column, Vector& place) {
-    *reinterpret_cast<Vector*>(l + (matrix * N + row) * N + column) = place;
-  });
+  unstage(staged, l + first * N * N, matrices * N * N);
 }

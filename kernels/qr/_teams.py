@@ -11,10 +11,8 @@ from .._linalg.batches import ceil_div
 WIDTH = 32
 _CHUNK_ROWS, _T_WORDS = 16, 768
 _CLUSTERS = (1, 2, 4, 8)
-# Warps and the most slots for each, best first. A column costs less the fewer warps must agree on it, but more
-# than four slots take all of a thread's registers, which a crowded GPU would rather spend on more teams.
-_WHEN_ROOMY = ((2, 4), (4, 6), (8, 4), (16, 4))
-_WHEN_CROWDED = ((2, 4), (4, 4), (8, 4), (16, 4))
+# Warps, and the most slots for each, best first: a column costs less the fewer warps must agree on it.
+_SHAPES = ((2, 4), (4, 8), (8, 8), (16, 4))
 
 
 class Team(NamedTuple):
@@ -37,14 +35,12 @@ class Team(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def choose_team(
-    m: int, card: cuda.Card, crowded: bool = True, warps: int | None = None, slots: int | None = None
-) -> Team | None:
+def choose_team(m: int, card: cuda.Card, warps: int | None = None, slots: int | None = None) -> Team | None:
     """None if the card cannot hold `m` rows. `warps` and `slots` (the most) override the choice."""
     if card.arch < 80:
         return None
     for cluster in _CLUSTERS if card.arch >= 90 else (1,):
-        for size, most in (_WHEN_CROWDED if crowded else _WHEN_ROOMY)[2 * (cluster > 1 and not warps) :]:
+        for size, most in _SHAPES:
             team = Team(size, ceil_div(m, _CHUNK_ROWS * size * cluster), cluster)
             fits = team.slots <= (slots or most) and team.shared_bytes <= card.shared_per_block
             if fits and cluster <= size and warps in (None, size):

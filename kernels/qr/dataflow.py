@@ -12,7 +12,7 @@ from klab import cuda
 from .._linalg.batches import as_batch, ceil_div, in_parts, matrices_at_once
 from ._teams import WIDTH, choose_team, panel_words
 
-SPACE = {"warps": [2, 4, 8, 16], "slots": [2, 4, 6]}
+SPACE = {"warps": [2, 4, 8, 16], "slots": [2, 4, 8]}
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _GROUP = 160  # matrices that advance together: enough to keep every SM busy, and few enough to find V in L2
@@ -21,34 +21,35 @@ _GROUP = 160  # matrices that advance together: enough to keep every SM busy, an
 def unsupported(case: Any, warps: int | None = None, slots: int | None = None) -> str | None:
     if cuda.card().arch < 80:
         return "it needs the tensor cores of sm_80 or later"
-    if choose_team(case.rows, cuda.card(), True, warps, slots) is None:
+    if choose_team(case.rows, cuda.card(), warps, slots) is None:
         return f"{case.rows} rows do not fit in the registers of one team on this card"
     return None
 
 
 @lru_cache(maxsize=1024)
 def _plan(
-    shape: torch.Size, contiguous_rows: bool, card: cuda.Card, warps: int | None, slots: int | None
+    shape: tuple[int, int, int], contiguous_rows: bool, device: torch.device, warps: int | None, slots: int | None
 ) -> tuple[cuda.Kernel, int, int, int, int, int]:
     batch, m, n = shape
-    team = choose_team(m, card, 2 * batch > card.sm_count, warps, slots)
+    team = choose_team(m, cuda.card(device), warps, slots)
     if team is None:
         raise ValueError(f"{m} rows do not fit in the registers of one team on this card")
     strips = ceil_div(n, WIDTH)
     words = panel_words(m, min(strips - 1, ceil_div(m, WIDTH)))
-    kernel, at_once = team.kernel(_SOURCE, "qr_dataflow", contiguous_rows), matrices_at_once(batch, 4 * m * n, 4 * words)
+    kernel, at_once = (
+        team.kernel(_SOURCE, "qr_dataflow", contiguous_rows),
+        matrices_at_once(batch, 4 * m * n, 4 * words),
+    )
     return kernel, strips * team.cluster, team.threads, team.shared_bytes, words, at_once
 
 
-def run(
-    a: Tensor, *, warps: int | None = None, slots: int | None = None
-) -> tuple[Tensor, Tensor]:
+def run(a: Tensor, *, warps: int | None = None, slots: int | None = None) -> tuple[Tensor, Tensor]:
     """A block has `warps` warps, each with at most `slots` × 16 rows; taller matrices take a cluster of blocks."""
     matrices = as_batch(a)
     batch, m, n = matrices.shape
     h, tau = a.new_empty(batch, m, n), a.new_empty(batch, min(m, n))
     if batch and m and n:
-        plan = _plan(matrices.shape, a.stride(-1) == 1, cuda.card(a.device), warps, slots)
+        plan = _plan((batch, m, n), a.stride(-1) == 1, a.device, warps, slots)
         kernel, blocks, threads, shared, words, at_once = plan
         panels = a.new_empty(at_once * words)
         for part, part_h, part_tau in in_parts(at_once, matrices, h, tau):

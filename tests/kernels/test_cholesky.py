@@ -1,0 +1,157 @@
+"""The routed Cholesky kernels: gates, `info`, and the inputs that have broken other libraries."""
+
+import math
+import random
+from typing import get_args
+
+import pytest
+import torch
+from linalg_support import assert_replays_and_overlaps, assert_same_bits, assert_within_gates, cholesky, made, views_of
+
+from klab import cuda
+from klab.kernels.cholesky import _tiles, dataflow, panels, spec
+
+# For `registers`, for `block` with one tile and with two, and for `dataflow`.
+SIZES = [12, 50, 99, 150]
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_every_family_passes_both_gates(device, n):
+    for family in get_args(spec.Family):
+        a = made(spec, spec.Case(3, n, case=family), device)
+        assert_within_gates(spec, a, cholesky(a))
+
+
+@pytest.mark.parametrize(("batch", "n"), [(37, 3), (21, 6), (5, 17)])
+def test_small_sizes_whose_rows_are_not_whole_vectors(device, batch, n):
+    a = made(spec, spec.Case(batch, n, case="mixed"), device)
+    assert_within_gates(spec, a, cholesky(a))
+
+
+def test_random_sizes_pass_both_gates(device):
+    draw = random.Random(6)
+    for seed in range(12):
+        case = spec.Case(draw.randint(1, 3), draw.randint(33, 300), case=draw.choice(get_args(spec.Family)))
+        a = made(spec, case, device, seed)
+        assert_within_gates(spec, a, cholesky(a))
+
+
+@pytest.mark.parametrize("n", [256, 301])
+def test_wide_panels_pass_both_gates(device, n):
+    for family in ("lowrank", "rbf", "tiny"):
+        a = made(spec, spec.Case(2, n, case=family), device)
+        assert_within_gates(spec, a, panels.run(a, width=128, depth=64))
+
+
+@pytest.mark.parametrize("jitter", [1e-3, 1e-5])
+@pytest.mark.parametrize("n", [512, 1024])
+def test_gaussian_process_matrices_that_lapack_factors(device, n, jitter):
+    torch.manual_seed(n)
+    points = torch.rand(2 if device == "cpu" else 32, n, 1, dtype=torch.float64)
+    a = (torch.exp(-((points - points.mT) ** 2) / (2 * 0.1**2)) + jitter * torch.eye(n)).float()
+    a = a[torch.linalg.cholesky_ex(a).info == 0].to(device)
+    assert len(a)
+    assert_within_gates(spec, a, cholesky(a))
+
+
+@pytest.mark.parametrize(
+    ("matrix", "info"),
+    [
+        ([[1, 1], [1, 1]], 2),
+        ([[math.nan] * 2] * 2, 1),
+        ([[4, 0], [math.nan, 5]], 2),
+        ([[-2, 1], [1, -2]], 1),
+        ([[0]], 1),
+        ([[9]], 0),
+    ],
+)
+def test_small_matrices_get_lapacks_info(device, matrix, info):
+    factor, got = cholesky(torch.tensor(matrix, dtype=torch.float32, device=device))
+    assert (got.item(), got.dtype, got.shape) == (info, torch.int32, ())
+    assert info or factor.item() == 3
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_a_bad_pivot_is_reported_and_harms_no_neighbour(device, n):
+    rows = sorted({0, 7, 8, min(63, n - 2), min(64, n - 2), n - 1})
+    good = made(spec, spec.Case(2 * len(rows), n), device)
+    expected, _ = cholesky(good)
+    for spoil in (-1.0, 0.0, math.nan, "large"):
+        a = good.clone()
+        for matrix, row in zip(a[::2], rows, strict=True):
+            if spoil == "large":  # an entry that fp16 cannot hold, where the first row has none to spoil
+                matrix[row, 0] = 1e6 if row else -1
+            else:
+                matrix[row, row] = spoil
+        factor, info = cholesky(a)
+        assert info.tolist() == [code for row in rows for code in (row + 1, 0)]
+        assert_same_bits([factor[1::2]], [expected[1::2]])
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_the_upper_triangle_is_never_used(device, n):
+    a = made(spec, spec.Case(2, n), device)
+    assert_same_bits(cholesky(a + torch.full_like(a, math.nan).triu(1)), cholesky(a))
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_rows_of_wildly_different_scales(device, n):
+    scale = torch.logspace(-15, 15, n, device=device)[torch.randperm(n)]
+    a = made(spec, spec.Case(2, n), device) * scale * scale[:, None]
+    assert_within_gates(spec, a, cholesky(a))
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_views_and_batch_dimensions_change_no_bit(device, n):
+    a = made(spec, spec.Case(4, n), device)
+    factor, info = cholesky(a)
+    for view in views_of(a):
+        assert_same_bits(cholesky(view), (factor, info))
+    assert_same_bits(cholesky(a.view(2, 2, n, n)), (factor.view(2, 2, n, n), info.view(2, 2)))
+    assert_same_bits(cholesky(a[1].expand(3, n, n)), (factor[1].expand(3, n, n), info[:3]))
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 3), (2, 0, 0), (0, 50, 50), (0, 150, 150)])
+def test_empty_input_launches_nothing(device, shape):
+    with cuda.observe() as launches:
+        factor, info = cholesky(torch.empty(shape, device=device))
+    assert (factor.shape, info.dtype, info.tolist(), launches) == (shape, torch.int32, [0] * shape[0], [])
+
+
+def test_groups_and_parts_of_a_batch_change_no_bit(device, monkeypatch):
+    a = made(spec, spec.Case(5, 150), device)
+    whole = dataflow.run(a)
+    monkeypatch.setattr(_tiles, "matrices_at_once", lambda *_: 3)
+    with cuda.observe() as launches:
+        assert_same_bits(dataflow.run(a, group=2), whole)
+    assert len(launches) == 2
+
+
+@pytest.mark.parametrize("n", [12, 99, 150])
+def test_no_overrun_or_race_in_either_thread_order(n):
+    a = made(spec, spec.Case(2, n), "cpu")
+    results = []
+    with cuda.checked():
+        for seed in (1, 0):
+            cuda.set_schedule_seed(seed)
+            results.append(cholesky(a))
+    assert_same_bits(*results)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("batch", "n"), [(65_536, 2), (524_281, 2), (2**19 + 1, 32), (2**21 + 1, 32), (2**17 + 1, 128)]
+)
+def test_batches_beyond_grid_and_offset_limits(batch, n):
+    roots = (torch.arange(batch, device="cuda") % 7 + 1.0)[:, None, None]
+    identity = torch.eye(n, device="cuda")
+    factor, info = cholesky(roots.square() * identity)
+    assert not info.any()
+    torch.testing.assert_close(factor[-3:], roots[-3:] * identity)
+    torch.testing.assert_close(factor.sum(dim=(1, 2)), n * roots.flatten())
+
+
+@pytest.mark.gpu
+def test_a_graph_replays_on_new_values_and_two_streams_do_not_meet():
+    a, b = (made(spec, spec.Case(8, 1024), "cuda", seed) for seed in (0, 1))
+    assert_replays_and_overlaps(cholesky, a, b)
