@@ -12,7 +12,9 @@
 
 constexpr int TILE = 64, THREADS = 128;
 
-__device__ __forceinline__ int tile_row(int half) { return (threadIdx.x >> 5) * 16 + (threadIdx.x >> 2 & 7) + 8 * half; }
+__device__ __forceinline__ int tile_row(int half) {
+  return (threadIdx.x >> 5) * 16 + (threadIdx.x >> 2 & 7) + 8 * half;
+}
 __device__ __forceinline__ int tile_column(int octet) { return 8 * octet + 2 * (threadIdx.x & 3); }
 
 // How many octets of a diagonal tile reach this warp's rows.

@@ -84,8 +84,10 @@ __device__ __forceinline__ int factor_diagonal(Tile& tile, FactorSpace& space, O
 
     const auto keep = [&] {
       results[octet].runs[run][row] = four;
-      const uint4 plain = {__float_as_uint(four.x), __float_as_uint(four.y), __float_as_uint(four.z), __float_as_uint(four.w)};
-      if (corner && row / 8 >= octet) reinterpret_cast<uint4*>(corner[octet].pairs[row])[run] = row / 8 > octet ? words : plain;
+      const uint4 plain = {__float_as_uint(four.x), __float_as_uint(four.y), __float_as_uint(four.z),
+                           __float_as_uint(four.w)};
+      if (corner && row / 8 >= octet)
+        reinterpret_cast<uint4*>(corner[octet].pairs[row])[run] = row / 8 > octet ? words : plain;
       if (good < 8 && !failed_at) failed_at = 8 * octet + good + 1;
     };
     if (octet + 1 == octets) {
@@ -126,10 +128,12 @@ __device__ __forceinline__ void solve_octet(float (&c)[4], const float2 (&block)
     const float2 weights[2] = {first_row[owner], second_row[owner]};
 #pragma unroll
     for (int row = 0; row < 4; row += 2) {
-      const float first = __shfl_sync(ALL_LANES, x[row], owner, 4), second = __shfl_sync(ALL_LANES, x[row + 1], owner, 4);
+      const float first = __shfl_sync(ALL_LANES, x[row], owner, 4),
+                  second = __shfl_sync(ALL_LANES, x[row + 1], owner, 4);
 #pragma unroll
       for (int column = 0; column < 2; ++column)
-        if (t > owner) c[row + column] = fmaf(-second, weights[column].y, fmaf(-first, weights[column].x, c[row + column]));
+        if (t > owner)
+          c[row + column] = fmaf(-second, weights[column].y, fmaf(-first, weights[column].x, c[row + column]));
     }
   }
 #pragma unroll
@@ -143,7 +147,8 @@ __device__ __forceinline__ void solve_below(Tile& tile, const Corner& corner, Op
     solve_octet(tile.c[octet], reinterpret_cast<const float2(&)[8][4]>(corner[octet].pairs[8 * octet]));
     uint2 own[2];
 #pragma unroll
-    for (int half = 0; half < 2; ++half) split(tile.c[octet][2 * half], tile.c[octet][2 * half + 1], own[half].x, own[half].y);
+    for (int half = 0; half < 2; ++half)
+      split(tile.c[octet][2 * half], tile.c[octet][2 * half + 1], own[half].x, own[half].y);
 #pragma unroll
     for (int later = octet + 1; later < 8; ++later)
       subtract_rank_eight(tile.c[later], tile.c[later], own, corner[octet].of_lane(8 * later));

@@ -72,12 +72,12 @@ struct Steps {
 };
 
 // Factors tile columns from `first` up to `last`. When first > 0, `history` holds the scaled product of the columns
-// before them, for each matrix from tile row `first` down. `counters` starts as zeros: a ticket counter for each tile column that a launch may
-// start from, then each matrix's progress. `group` matrices advance together.
+// before them, for each matrix from tile row `first` down. `counters` starts as zeros: a ticket counter for each tile
+// column that a launch may start from, then each matrix's progress. `group` matrices advance together.
 extern "C" __global__ void __launch_bounds__(THREADS, 3)
     cholesky_tiles(const float* input, long long matrix_stride, long long row_stride, long long column_stride, float* l,
-                   int* info, void* scratch, int* counters, const float* history, int batch, int group, int n, int first,
-                   int last) {
+                   int* info, void* scratch, int* counters, const float* history, int batch, int group, int n,
+                   int first, int last) {
   extern __shared__ __align__(16) unsigned char memory[];
   __shared__ __align__(16) Shared shared;
   const int tiles = (n + TILE - 1) / TILE;
@@ -94,7 +94,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3)
   const bool has_below = i > j, has_diagonal = i <= j + 1 && i < last;
   const int side = (tiles - 1) * TILE;
   Corner* corners = reinterpret_cast<Corner*>(static_cast<float*>(scratch) + matrix * side * (side + TILE));
-  const Published published = {corners, {reinterpret_cast<uint4*>(corners + tiles - 1), side}, counters + (matrix + 1) * tiles};
+  const Published published = {
+      corners, {reinterpret_cast<uint4*>(corners + tiles - 1), side}, counters + (matrix + 1) * tiles};
   const Steps steps = {published, reinterpret_cast<Stage*>(memory), i, j};
   const Matrix a = {input + matrix * matrix_stride, row_stride, column_stride, n};
   l += matrix * n * n;

@@ -143,7 +143,9 @@ struct Strip {
 
   __device__ __forceinline__ int column(int q) const { return (lane_index() >> 2) + 8 * q; }
 
-  __device__ static constexpr int rows_down(int slot, int r) { return slot * SLOT_STEP * CHUNK_ROWS + (r & 1) + 8 * (r >> 1); }
+  __device__ static constexpr int rows_down(int slot, int r) {
+    return slot * SLOT_STEP * CHUNK_ROWS + (r & 1) + 8 * (r >> 1);
+  }
 
   __device__ __forceinline__ int row(int slot, int r) const {
     return chunk * CHUNK_ROWS + 2 * (lane_index() & 3) + rows_down(slot, r);
