@@ -52,6 +52,8 @@ def tuned_routes(kernel: KernelInfo) -> dict[str, list[TunedRoute]]:
 def _examined(kernel: KernelInfo, route: routes.Route) -> TunedRoute:
     label, problem = " ".join(f"{name}={value}" for name, value in route.case.items()), ""
     try:
+        if flaw := routing.misfit(route, kernel.flags):
+            raise UsageError(flaw)
         case = kernel.case(route.case)
         label = kernel.label(case)
         if "@" in route.variant:

@@ -16,6 +16,7 @@ from klab import cuda
 
 _KEPT_GRAPHS = 64
 _KEPT_INPUT_BYTES = 1 << 30  # each graph also holds its outputs and scratch
+_REPLAYABLE = (Tensor, int, float, str, type(None), torch.dtype, torch.device)  # an object's insides would go stale
 
 _graphs: dict[Hashable, "_Graph"] = {}  # the one used longest ago comes first
 
@@ -36,6 +37,8 @@ def replayed(run: Callable[..., Any]) -> Callable[..., Any]:
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         if not tensors or not all(tensor.is_cuda for tensor in tensors):
             raise cuda.Unavailable("graph=true is unsupported unless every input tensor is on a GPU")
+        if not all(isinstance(leaf, _REPLAYABLE) for leaf in leaves):
+            raise cuda.Unavailable("graph=true is unsupported for inputs other than tensors and plain values")
         if torch.cuda.is_current_stream_capturing():
             return _cloned(call(_own_copies(leaves)))  # graphs do not nest, so the caller's gets the same work
         key = (run, repr(knobs), _precision_flags(), *map(_layout, leaves))
@@ -43,7 +46,7 @@ def replayed(run: Callable[..., Any]) -> Callable[..., Any]:
         _graphs[key] = graph
         return graph.replay(leaves)
 
-    replay.__kwdefaults__ = getattr(run, "__kwdefaults__", None)
+    replay.__kwdefaults__ = getattr(run, "__kwdefaults__", None)  # type: ignore[attr-defined]
     return replay
 
 

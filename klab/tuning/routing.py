@@ -15,15 +15,13 @@ from klab.tuning import routes
 from klab.tuning.routes import Route
 
 if TYPE_CHECKING:
-    import torch
-
     from klab.catalog.loading import Variant
 
 _REACH = 2  # a route serves sizes within this factor of its own
 _REACH_BETWEEN = 4  # or this, where another tuned case lies on the far side
 _FAST = "fast"
 
-_flags_of = cache(flags_of)
+_flags_of: Callable[[type], list[Flag]] = cache(flags_of)
 
 
 def tuned(
@@ -33,24 +31,25 @@ def tuned(
     parse: Callable[[str], VariantRef],
     load: Callable[[VariantRef], "Variant"],
 ) -> VariantRef | None:
-    """The nearest route that takes the case, or None where `default` is sounder."""
+    """The nearest route of torch's default device that takes the case, or None where `default` is sounder."""
     if not (paths := routes.files(source)):
         return None
-    flags, device = _flags_of(type(case)), _device()
+    import torch  # the command line imports this module too
+
+    flags, device = _flags_of(type(case)), torch.get_default_device()
     asked = routes.shape_of({flag.name: getattr(case, flag.name) for flag in flags}, flags)
     known = routes.by_gpu(paths).get(routes.CPU if device.type == "cpu" else cuda.card(device).name, [])
     for route in nearest(known, asked, flags):
         try:
-            with device:
-                # A threshold in auto.py says that another algorithm wins on its other side.
-                if source.file(f"{AUTO}.py") and default(case).name != default(_case_of(route, type(case))).name:
-                    continue
-                if route.variant == AUTO:
-                    return None
-                variant = load(require_routable(parse(route.variant)))
-                if declared_miss(variant.misses, variant.knobs, asked.get(PRECISION)) or variant.unsupported(case):
-                    continue
-                return variant.ref
+            # A threshold in auto.py says that another algorithm wins on its other side.
+            if source.file(f"{AUTO}.py") and default(case).name != default(_case_of(route, type(case))).name:
+                continue
+            if route.variant == AUTO:
+                return None
+            variant = load(require_routable(parse(route.variant)))
+            if declared_miss(variant.misses, variant.knobs, asked.get(PRECISION)) or variant.unsupported(case):
+                continue
+            return variant.ref
         except Exception as error:
             _warn(route.place, str(error) if isinstance(error, UsageError) else locate(error))
     return None
@@ -61,8 +60,8 @@ def nearest(known: Sequence[Route], asked: Mapping[str, Any], flags: Sequence[Fl
     alike: dict[str, tuple[Route, dict[str, float]]] = {}
     for route in known:
         shape = routes.shape_of(route.case, flags)
-        if gone := route.case.keys() - {flag.name for flag in flags}:
-            _warn(route.place, f"The kernel has no flag {min(gone)!r}.")
+        if flaw := misfit(route, flags):
+            _warn(route.place, flaw)
         elif (ratios := _size_ratios(shape, asked, flags)) is not None:
             alike.setdefault(repr(shape), (route, ratios))
 
@@ -76,6 +75,18 @@ def nearest(known: Sequence[Route], asked: Mapping[str, Any], flags: Sequence[Fl
 
     ranked = sorted(alike.values(), key=distance)
     return [route for route, ratios in ranked if all(in_reach(*size) for size in ratios.items())]
+
+
+def misfit(route: Route, flags: Sequence[Flag]) -> str | None:
+    """Why the route's case is none of this kernel's, as after an edit of the spec or of the route."""
+    by_name = {flag.name: flag for flag in flags}
+    for name, value in route.case.items():
+        if (flag := by_name.get(name)) is None:
+            return f"The kernel has no flag {name!r}."
+        kinds = {tuple: (list, tuple), float: (int, float)}.get(flag.kind, (flag.kind,))
+        if not (value in flag.choices if flag.choices else type(value) in kinds or value is None):
+            return f"{flag.option} has no value {value!r}."
+    return None
 
 
 def declared_miss(misses: Sequence[Mapping[str, Any]], knobs: Mapping[str, Any], precision: object) -> str | None:
@@ -109,17 +120,6 @@ def _size_ratios(shape: Mapping[str, Any], asked: Mapping[str, Any], flags: Sequ
 
 def _case_of(route: Route, case_type: type) -> Any:
     return case_type(**routes.shape_of(route.case, _flags_of(case_type)))
-
-
-def _device() -> "torch.device":
-    """The device that the caller made torch's default or, if it chose none, the current GPU."""
-    import torch
-    from torch.utils._device import DeviceContext
-
-    chosen = any(isinstance(mode, DeviceContext) for mode in torch.overrides._get_current_function_mode_stack())
-    if chosen or not torch.cuda.is_available():
-        return torch.get_default_device()
-    return torch.device("cuda", torch.cuda.current_device())
 
 
 @cache

@@ -27,6 +27,11 @@ _ASSIGNMENT = re.compile(r"""(\s*(?:"(?:[^"\\]|\\.)*"|'[^']*'|[\w-]+)\s*=\s*)("(
 
 
 def own_file(workspace: Workspace, kernel: KernelInfo, filename: str) -> Path:
+    if kernel.source.problem:
+        raise UsageError(
+            f"Routes and presets belong to a kernel under kernels/, and {kernel.argument} is none. "
+            f"To compare files, use `klab bench {kernel.argument} A.py B.py`."
+        )
     path = workspace.root / "kernels" / kernel.name / filename
     package = Path(klab.__file__).resolve().parent
     if path.resolve().is_relative_to(package) or workspace.root.resolve().is_relative_to(package / "kernels"):
@@ -41,7 +46,7 @@ def save_route(
     today = datetime.now(UTC).date().isoformat()
     new = {"case": shape, "variant": variant, "seconds": seconds and float(f"{seconds:.3g}"), "tuned": today}
     with _changing(workspace, path):
-        document = routes.read(path)[0] if path.exists() else {"format": routes.FORMAT, "gpus": {}}
+        document: dict[str, Any] = routes.read(path)[0] if path.exists() else {"format": routes.FORMAT, "gpus": {}}
         entries = document["gpus"].setdefault(gpu, [])
         if same := [entry for entry in entries if routes.shape_of(entry["case"], kernel.flags) == shape]:
             same[0].update(new)

@@ -21,6 +21,7 @@ def kernel_page(kernel: KernelInfo, variants: list[VariantInfo]) -> list[Block]:
     for variant in variants:
         table.rows.append([variant.name, " ".join(_knob(variant, knob) for knob in variant.knobs), variant.summary])
         limits += [Line(f"{variant.name} {_miss(miss)}", "warning") for miss in variant.misses]
+    limits.append(Line("Every variant but auto also takes graph=true, which replays it as a CUDA graph.", "quiet"))
     suite = Line("; ".join(map(kernel.label, kernel.suite)))
     about: list[Block] = [Heading(kernel.name), Line(kernel.summary), Line(""), table, *limits]
     return [*about, Line(""), flag_table(kernel), Line(""), Heading(f"Ranked cases, by {kernel.clock} time"), suite]

@@ -67,11 +67,15 @@ def test_a_stale_route_is_skipped_with_one_warning(toy, caplog, stale):
     assert "tuned.json:5 is skipped" in warning
 
 
-def test_routes_outlive_a_new_flag_but_not_a_removed_one(toy, caplog):
-    listed = '{"case": {"n": 64, "order": 2}, "variant": "télé"}, {"case": {"n": 80}, "variant": "wide"}'
+@pytest.mark.parametrize(
+    ("case", "told"),
+    [('"order": 2', "no flag 'order'"), ('"dtype": "int8"', "no value 'int8'"), ('"n": "64"', "no value '64'")],
+)
+def test_routes_outlive_a_new_flag_but_not_a_removed_flag_or_value(toy, caplog, case, told):
+    listed = '{"case": {' + case + '}, "variant": "télé"}, {"case": {"n": 80}, "variant": "wide"}'
     (toy.folder / "tuned.json").write_text(f'{{"format": 1, "gpus": {{"CPU": [{listed}]}}}}', encoding="utf-8")
     assert toy.route() == "wide"
-    assert "no flag 'order'" in caplog.text
+    assert told in caplog.text
 
 
 def test_the_workspace_comes_before_built_in_routes(toy, lab):

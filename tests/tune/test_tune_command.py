@@ -126,6 +126,8 @@ def test_bad_input_stops_before_the_search(lab):
     lab.kernel(a="SPACE = {'tile': [1]}\ndef run(x): ...")
     assert "SPACE has 'tile', which is not a knob" in lab.run("tune", "double", "a", status=2).stderr
     assert "with knobs alone" in lab.run("tune", "double", "kernels/double/a.py", status=2).stderr
+    lab.write("task.py", "class Model: ...\ndef get_inputs(): ...\ndef get_init_inputs(): ...")
+    assert "belong to a kernel under kernels/" in lab.run("tune", "task.py", status=2).stderr
     lab.write("kernels/double/tuned.json", "")
     assert "tuned.json:1: it is empty" in lab.run("tune", "double", status=2).stderr
 
