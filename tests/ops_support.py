@@ -22,7 +22,9 @@ class Call(NamedTuple):
         return [tensor.to(device).requires_grad_(grad and tensor.is_floating_point()) for tensor in self.make()]
 
     def exact(self, *inputs):
-        return self.theirs(*(tensor.double() if tensor.is_floating_point() else tensor for tensor in inputs))
+        return self.theirs(
+            *(tensor.to("cpu", torch.double if tensor.is_floating_point() else None) for tensor in inputs)
+        )
 
 
 def spd(*shape):

@@ -42,7 +42,8 @@ class _Causal(Operator):
     kernel = "causal_conv1d"
 
     def key(self, x: Tensor, weight: Tensor, bias: Any, states: Any, ids: Any, *rest: Any) -> Hashable:
-        return x.shape, x.stride(), x.dtype, x.device, weight.shape, bias is None, states is None, ids is None, rest[-1]
+        options = bias is None, states is None, ids is None, rest[-1]
+        return x.shape, x.stride(), x.dtype, x.get_device(), weight.shape, options
 
     def obstacle(self, x: Tensor, weight: Tensor, bias: Any, states: Any, ids: Any, *rest: Any) -> str | None:
         return formulas.mistake(x, weight, bias, states, ids) or filter_obstacle(weight, bias)

@@ -48,7 +48,7 @@ class _ConvTranspose2d(Operator):
 
     def key(self, x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Hashable:
         tf32 = _get_fp32_precision_getter("cuda", "conv")
-        return x.shape, x.stride(), x.dtype, x.device, weight.shape, weight.stride(), bias is None, options, tf32
+        return x.shape, x.stride(), x.dtype, x.get_device(), weight.shape, weight.stride(), bias is None, options, tf32
 
     def obstacle(self, x: Tensor, weight: Tensor | None, bias: Tensor | None, *options: Any) -> str | None:
         *sizes, groups, dilation = options
@@ -100,7 +100,7 @@ class _ConvTranspose2d(Operator):
 
 
 def _sides(option: Any) -> tuple[Any, ...]:
-    if type(option) is int or not isinstance(option, (tuple, list)):
+    if type(option) is int or not isinstance(option, (tuple, list)):  # the first test is only quicker
         return option, option
     return (option[0], option[0]) if len(option) == 1 else tuple(option)
 

@@ -24,7 +24,7 @@ class _CrossScanConv(Operator):
     tensors = 3
 
     def key(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Hashable:
-        return x.shape, x.dtype, x.device, weight.shape
+        return x.shape, x.dtype, x.get_device(), weight.shape
 
     def obstacle(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> str | None:
         return _mistake(x, weight, bias) or filter_obstacle(weight, bias)

@@ -17,7 +17,7 @@ class Factorization(Operator):
     has_vmap_rule = True
 
     def key(self, a: Tensor, *options: str) -> Hashable:
-        return a.shape, a.dtype, a.device, options
+        return a.shape, a.dtype, a.get_device(), options
 
     def obstacle(self, a: Tensor, *options: str) -> str | None:
         return "the input is not a matrix" if a.dim() < 2 else None

@@ -96,10 +96,13 @@ def _catalog(kernel: str) -> Iterator[KernelSource]:
             raise NotADirectoryError(f"KLAB_WORKSPACE is {named}, which is not a folder")
         roots = Workspace(root).kernel_roots
     with _lock:
+        had_task = "task" in sys.modules
         try:
             yield KernelSource(kernel, roots)
         finally:
-            # The catalog puts the folder on the path, where the host program's `import warp` would find a variant.
+            # What the catalog leaves behind would answer the host program's own `import task` or `import warp`.
+            if not had_task and not hasattr(sys.modules.get("task"), "__file__"):
+                sys.modules.pop("task", None)
             with suppress(ValueError):
                 sys.path.remove(str(BUILT_IN_KERNELS / kernel))
 

@@ -29,6 +29,7 @@ def kernels_on_the_cpu(monkeypatch, operators):
     """CPU tensors take the routes of an H100, on the CPU back end. No test inherits another's choices."""
     monkeypatch.setattr("klab.ops._operator.KERNEL_DEVICES", ("cuda", "cpu"))
     monkeypatch.setattr("klab.ops._routes._warned", set())
+    monkeypatch.setattr("torch.backends.cudnn.allow_tf32", False)  # or cuDNN's gradients would miss the tolerance
     monkeypatch.delenv("KLAB_WORKSPACE", raising=False)
     for operator in operators:
         operator.choices.clear()

@@ -69,16 +69,14 @@ def test_a_workspace_counts_only_when_it_is_named(lab, monkeypatch):
 
 
 def test_tuned_routes_are_those_of_the_tensors_device(lab, monkeypatch, device):
-    tuned = [
-        {"case": {"batch": 1, "n": n}, "variant": f"registers:{knob}"}
-        for n, knob in ((2, "rows=1"), (32, "graph=true"))
-    ]
+    winners = {2: "dataflow", 32: "dataflow:graph=true"}
+    tuned = [{"case": {"batch": 1, "n": n}, "variant": variant} for n, variant in winners.items()]
     gpu = cuda.card(device).name if device == "cuda" else "CPU"
     lab.write("kernels/cholesky/tuned.json", json.dumps({"format": 1, "gpus": {gpu: tuned}}))
     monkeypatch.setenv("KLAB_WORKSPACE", str(lab.root))
     small, large = torch.eye(2, device=device), torch.eye(32, device=device)
     with torch.device("meta"):
-        assert ops.explain(ops.cholesky, small).variant == "registers:rows=1"
+        assert ops.explain(ops.cholesky, small).variant == "dataflow"
         assert ops.explain(ops.cholesky, large).variant == "registers"
         assert torch.get_default_device().type == "meta"
 
@@ -139,7 +137,8 @@ before, loaded = flags(), set(sys.modules)
 from klab import ops
 assert not torch.cuda.is_initialized()
 assert not {"typer", "rich", "cupy", "triton", "torch._dynamo"} & (set(sys.modules) - loaded)
+ops._operator.KERNEL_DEVICES += ("cpu",)
 ops.cholesky(torch.eye(2, device=sys.argv[1]))
-assert flags() == before
+assert flags() == before and "task" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program, device], cwd=ROOT, check=True)
