@@ -86,14 +86,23 @@ def as_flags(kernel: KernelInfo, settings: Iterable[str]) -> list[tuple[str, str
     options = {flag.name.removeprefix("case_"): flag.option for flag in kernel.flags}
     options |= {flag.name: flag.option for flag in kernel.flags if flag.name not in options}
     flags = []
-    for setting in (part for text in settings for part in re.split(r",(?=\s*\w+\s*=)", text)):
-        name, equals, value = (part.strip() for part in setting.partition("="))
-        if not (name and equals):
-            raise UsageError(f"--set takes NAME=VALUE, not {setting!r}.")
+    for name, value in split_settings(settings).items():
         if value[:1] + value[-1:] in ("()", "[]"):
             value = "x".join(filter(None, map(str.strip, value[1:-1].split(","))))
         flags.append((options[names.match(name, options, "variable")], value))
     return flags
+
+
+def split_settings(settings: Iterable[str]) -> dict[str, str]:
+    values = {}
+    for setting in (part for text in settings for part in re.split(r",(?=\s*\w+\s*=)", text)):
+        name, equals, value = (part.strip() for part in setting.partition("="))
+        if not (name and equals):
+            raise UsageError(f"--set takes NAME=VALUE, not {setting!r}.")
+        if name in values:
+            raise UsageError(f"--set changes {name} twice. To sweep it, write a list: {name}=256,512.")
+        values[name] = value
+    return values
 
 
 def given_twice(option: str) -> UsageError:

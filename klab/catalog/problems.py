@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from klab.catalog import gpu_mode, kernelbench
 from klab.catalog.kernels import KernelInfo, KernelSource
 from klab.errors import UsageError
 from klab.workspace import Workspace
@@ -25,8 +26,6 @@ def problem_file(typed: str) -> Path | None:
 
 
 def problem_kernel(path: Path, workspace: Workspace) -> KernelInfo:
-    from klab.catalog import gpu_mode, kernelbench  # YAML is slow to import
-
     is_task = path.suffix.lower() == ".py"
     own = path.with_suffix("") if is_task else path.parent
     # Names repeat between problem sets and levels, so the log needs both. A home folder would name its user.

@@ -28,6 +28,10 @@ class TaskFile:
     timeout_s: float  # of a ranked run
     multi_gpu: bool
 
+    @property
+    def gpus(self) -> int:
+        return max(case.get("world_size", 2) for case in (*self.tests, *self.benchmarks)) if self.multi_gpu else 1
+
 
 def read(path: Path) -> TaskFile:
     document = Document(path)

@@ -5,12 +5,17 @@ from typing import Annotated
 
 import typer
 
+from klab import names
+from klab.catalog.kernels import kernel_names
+from klab.catalog.task_folders import is_task_folder
 from klab.cli import options
-from klab.cli.experiment import chosen_variants, experiment
+from klab.cli.experiment import chosen_variants, experiment, write_csv
+from klab.cli.task_folder import bench_folder
 from klab.errors import UsageError
 from klab.runner import bench as runner
-from klab.runner.lab import Lab
+from klab.runner import official as official_runner
 from klab.views.spreadsheet import as_csv
+from klab.workspace import Workspace
 
 
 def _writable(path: Path | None) -> Path | None:
@@ -23,6 +28,8 @@ def _writable(path: Path | None) -> Path | None:
 
 
 Compile = Annotated[bool, typer.Option("--compile", help="Also time torch.compile of the baseline.")]
+Official = Annotated[bool, typer.Option("--official", help="Time as the problem's own evaluator does.")]
+Fresh = Annotated[bool, typer.Option("--fresh", help="For a folder of tasks: do not resume an earlier run.")]
 Csv = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also write a row for each variant and case.", callback=_writable)
 ]
@@ -35,8 +42,10 @@ def bench(
     every: options.All = False,
     compiled: Compile = False,
     csv: Csv = None,
+    official: Official = False,
+    fresh: Fresh = False,
     cache: options.Cache = "cold",
-    device: options.Device = None,
+    device: options.Devices = None,
     seed: options.Seed = 0,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT_S,
     full_size: options.FullSize = False,
@@ -45,17 +54,18 @@ def bench(
     json: options.Json = False,
 ) -> None:
     """How fast is it, against torch and the hardware's floor?"""
+    if is_task_folder(kernel) and names.fold(kernel) not in map(names.fold, kernel_names(Workspace.find())):
+        bench_folder(ctx, csv and Path(csv))
+    if "," in (device or ""):
+        raise UsageError("One kernel is timed on one device. Only a folder of tasks spreads over several.")
+    if official and (compiled or cache != "cold"):
+        raise UsageError("--official follows the problem's own method, so it takes neither --compile nor --cache.")
     with experiment(ctx) as lab:
         try:
-            runner.bench(lab, chosen_variants(lab, variants, every), cache, compiled)
+            if official:
+                official_runner.bench(lab, chosen_variants(lab, variants, every))
+            else:
+                runner.bench(lab, chosen_variants(lab, variants, every), cache, compiled)
         finally:
             if csv and lab.record.results:
-                _write_csv(lab, Path(csv))
-
-
-def _write_csv(lab: Lab, path: Path) -> None:
-    text = lab.workspace.without_machine_paths(as_csv(lab.record))
-    try:
-        path.write_text(text, encoding="utf-8", errors="replace", newline="")
-    except OSError as error:
-        lab.notice(f"{path} was not written: {error.strerror}.")
+                lab.record.notices += write_csv(lab.workspace.without_machine_paths(as_csv(lab.record)), Path(csv))

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -22,7 +23,7 @@ from klab.views import view
 from klab.views.blocks import Line
 from klab.workspace import Workspace
 
-_INTERRUPTED = 130
+INTERRUPTED = 130
 
 
 @contextmanager
@@ -33,29 +34,49 @@ def experiment(ctx: typer.Context, *, logged: bool = True) -> Iterator[Lab]:
     for option in ctx.meta[KERNEL_FLAGS]:
         names.match(option, [*(flag.option for flag in kernel.flags), *ctx.meta[OWN_OPTIONS]], "flag")
     selection = Selection.parse(kernel, ctx.meta[KERNEL_FLAGS], ctx.meta[SETTINGS])
-    settings = Settings(
-        given["device"], given["seed"], given["timeout"], given["note"], given["full_size"], sys.argv[1:]
-    )
     with (
         terminal.progress_bar() as progress,
-        Lab(ctx.command.name or "", workspace, selection, settings, progress) as lab,
+        Lab(ctx.command.name or "", workspace, selection, settings_of(ctx), progress) as lab,
     ):
         yield lab
 
-    record = decode(Record, _without_machine_paths(encode(lab.record), workspace))
+    record = portable(lab.record, workspace)
     if record.results and not record.partial and all(r.check.status == Status.SKIPPED for r in record.results):
         first = record.results[0]
         raise UsageError(f"Nothing ran. {first.variant}, {first.label}: {first.check.message}.")
     if logged and not given["no_log"] and record.results:
-        try:
-            store.write(record, workspace)
-        except OSError as error:
-            terminal.show_error(f"Warning: this experiment was not logged: {error}")
+        log(record, workspace)
     if given["json"]:
         terminal.show_json(record)
     elif record.results:
         terminal.show([*view(record), *([Line(f"Logged: {record.logged}", "quiet")] if record.logged else [])])
-    raise typer.Exit(_INTERRUPTED if record.partial else record.exit_status)
+    raise typer.Exit(INTERRUPTED if record.partial else record.exit_status)
+
+
+def settings_of(ctx: typer.Context) -> Settings:
+    given = ctx.params
+    return Settings(given["device"], given["seed"], given["timeout"], given["note"], given["full_size"], sys.argv[1:])
+
+
+def portable(record: Record, workspace: Workspace) -> Record:
+    return decode(Record, _without_machine_paths(encode(record), workspace))
+
+
+def log(record: Record, workspace: Workspace) -> str | None:
+    try:
+        store.write(record, workspace)
+    except OSError as error:
+        terminal.show_error(f"Warning: this experiment was not logged: {error}")
+    return record.logged
+
+
+def write_csv(text: str, path: Path) -> list[str]:
+    """Returns a notice if it cannot."""
+    try:
+        path.write_text(text, encoding="utf-8", errors="replace", newline="")
+    except OSError as error:
+        return [f"{path} was not written: {error.strerror}."]
+    return []
 
 
 def chosen_variants(lab: Lab, typed: list[str] | None, every: bool) -> list[str]:

@@ -17,6 +17,14 @@ def _device(text: str | None) -> str | None:
     return text
 
 
+def _devices(text: str | None) -> str | None:
+    return (
+        text
+        if text is None
+        else ",".join(dict.fromkeys(str(_device(one)) for one in re.sub(r"(?<=,)(?=\d)", "cuda:", text).split(",")))
+    )
+
+
 def within(option: str, least: float, most: float) -> Callable[[float | None], float | None]:
     """A callback that, unlike Typer's own ranges, also refuses NaN."""
 
@@ -42,6 +50,10 @@ Variants = Annotated[list[str] | None, typer.Argument(help=f"{VARIANT_HELP} Defa
 All = Annotated[bool, typer.Option("--all", help="Take every variant of the kernel.")]
 Device = Annotated[
     str | None, typer.Option(help="cpu, cuda or cuda:N. Default: the GPU if there is one.", callback=_device)
+]
+Devices = Annotated[
+    str | None,
+    typer.Option(help="cpu, cuda or cuda:N; for a folder of tasks also a list, such as cuda:0,1.", callback=_devices),
 ]
 Seed = Annotated[int, typer.Option(help="Seeds the inputs.", callback=within("--seed", 0, 2**62))]
 Timeout = Annotated[

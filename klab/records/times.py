@@ -28,6 +28,8 @@ class Timing:
     peak_bytes: int | None = None  # what one call allocates on the device, outputs included
     sm_mhz: list[int] = field(default_factory=list)
     throttled: list[str] = field(default_factory=list)  # the reasons that NVML gave
+    average: str = "median"  # or "mean", where another harness is followed
+    ranking_by: str = "geom"  # or "mean" or "last": how the cases' times make a score
 
     @property
     def samples(self) -> list[float]:
@@ -35,7 +37,7 @@ class Timing:
 
     @property
     def seconds(self) -> float:
-        return statistics.median(self.samples)
+        return statistics.fmean(self.samples) if self.average == "mean" else statistics.median(self.samples)
 
 
 @dataclass

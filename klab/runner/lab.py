@@ -44,7 +44,13 @@ class Lab:
     """A context manager: leaving it ends every worker. Ctrl-C leaves it with the record marked partial."""
 
     def __init__(
-        self, command: str, workspace: Workspace, selection: Selection, settings: Settings, progress: Progress
+        self,
+        command: str,
+        workspace: Workspace,
+        selection: Selection,
+        settings: Settings,
+        progress: Progress,
+        nursery: Nursery | None = None,
     ) -> None:
         self.workspace, self.selection, self.settings, self.progress = (workspace, selection, settings, progress)
         self.kernel = selection.kernel
@@ -60,7 +66,7 @@ class Lab:
         except OSError as error:
             raise MissingError(f"klab needs a temporary folder ({error}). Set TMPDIR to one with room.") from None
         self.scratch = Path(self._scratch.name)
-        self._nursery: Nursery | None = None
+        self._nursery, self._owns_nursery = nursery, nursery is None
         self._workers: list[Worker] = []
 
     def __enter__(self) -> "Lab":
@@ -69,11 +75,16 @@ class Lab:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> bool:
         for worker in self._workers:
             worker.close(wait_s=0 if error else 1)
-        if self._nursery:
+        if self._nursery and self._owns_nursery:
             self._nursery.close()
         self._scratch.cleanup()
         self.record.partial = isinstance(error, KeyboardInterrupt)
         return self.record.partial
+
+    @property
+    def nursery(self) -> Nursery:
+        self._nursery = self._nursery or Nursery()
+        return self._nursery
 
     def variants(self, typed: Sequence[str]) -> list[VariantRef]:
         refs = [parse_variant(text, self.kernel.source, self.scratch) for text in typed]
@@ -84,12 +95,11 @@ class Lab:
         self, variant: VariantRef, *, prefix: Sequence[str] = (), environment: Mapping[str, str] | None = None
     ) -> Worker:
         """A worker of its own for `variant`. It starts with its first request."""
-        self._nursery = self._nursery or Nursery()
         any_size = self.settings.full_size or self.selection.sized
         opening = Opening(self.settings.device, self.kernel.source, variant, any_size)
         stack_file = self.scratch / f"stack-{len(self._workers)}"
         worker = Worker(
-            self._nursery, opening, stack_file, self.settings.timeout_s, prefix=prefix, environment=environment
+            self.nursery, opening, stack_file, self.settings.timeout_s, prefix=prefix, environment=environment
         )
         self._workers.append(worker)
         return worker

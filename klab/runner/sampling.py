@@ -91,7 +91,7 @@ class Sampler:
 
     def _new_timing(self) -> Timing:
         clock, cache = ("call", "warm") if self._lab.on_cpu else (self._lab.kernel.clock, self._cache)
-        return Timing(clock, cache, self.calls, peak_bytes=self._peak_bytes)
+        return Timing(clock, cache, self.calls, peak_bytes=self._peak_bytes, ranking_by=self._lab.kernel.ranking_by)
 
     def _ask(self, operation: str, **arguments: Any) -> Any:
         if not self.working:

@@ -3,8 +3,9 @@
 from statistics import median
 
 from klab.catalog.variants import BASELINE
-from klab.leaderboard import COMPILED, Standing, leaderboard
+from klab.leaderboard import COMPILED, Standing
 from klab.records import Record, Result, Status
+from klab.scoring import ranking_by, scores
 from klab.views import units
 from klab.views.blocks import Block, Line, Table
 from klab.views.cautions import cautions
@@ -13,16 +14,18 @@ from klab.views.common import explanations, gate_tiers, heading, share_cell, sta
 
 def view(record: Record) -> list[Block]:
     timing = next((result.timing for result in record.results if result.timing), None)
-    method = [f"ranked by {timing.clock} time", f"{timing.cache} cache"] if timing else []
-    standings = leaderboard(record)
-    board: list[Block] = [Line(" "), leaderboard_table(standings)] if timing else []
+    method = (
+        [f"ranked by {timing.clock} time", f"{timing.cache} cache" * (timing.clock != "official")] if timing else []
+    )
+    standings, rule = scores(record), ranking_by(record)
+    board: list[Block] = [Line(" "), leaderboard_table(standings, rule)] if timing else []
     notes = [*explanations(record), *cautions(record)]
-    return [heading(record, *method), _cases_table(record), *board, *notes, _answer(standings)]
+    return [heading(record, *method), _cases_table(record), *board, *notes, _answer(standings, rule)]
 
 
-def leaderboard_table(standings: list[Standing]) -> Table:
+def leaderboard_table(standings: list[Standing], rule: str = "geom") -> Table:
     suite = max(standing.cases for standing in standings)
-    time = ">geomean" if suite > 1 else ">time"
+    time = ">last case" if rule == "last" else ">time" if suite < 2 else ">mean" if rule == "mean" else ">geomean"
     table = Table([">#", "variant", time, ">vs torch", ">vs compile", ">of floor", ">gate", ">1st call", ">memory", ""])
     for standing in standings:
         marks = {
@@ -83,22 +86,25 @@ def _time_cells(result: Result, baseline_s: float | None) -> list[str]:
     elif floor:
         rate = f"{units.digits(floor.bytes / seconds / 1e9)} GB/s"
     return [
-        *(units.duration(median(samples)) if samples else "" for samples in (timing.call_s, timing.device_s)),
+        units.duration(seconds if timing.average == "mean" else median(timing.call_s) if timing.call_s else None),
+        units.duration(median(timing.device_s)) if timing.device_s else "",
         units.factor(baseline_s / seconds) if baseline_s and result.variant != BASELINE else "",
         units.share(floor.seconds / seconds) if floor else "",
         rate,
     ]
 
 
-def _answer(standings: list[Standing]) -> Line:
+def _answer(standings: list[Standing], rule: str) -> Line:
     """Speaks of the best variant that is not a baseline, since that is what was asked about."""
     timed = [standing for standing in standings if standing.seconds and not standing.failed]
     if not timed:
         return Line("Nothing was timed.", "warning")
     best = next((standing for standing in timed if standing.variant not in (BASELINE, COMPILED)), timed[0])
     facts = [f"{best.variant} takes {units.duration(best.seconds)}"]
-    if best.cases > 1:
-        facts[0] += f" (geometric mean of {best.cases} cases)"
+    if rule == "last":
+        facts[0] += " (the last case timed, as this problem ranks by its last)"
+    elif best.cases > 1:
+        facts[0] += f" ({'geometric ' * (rule == 'geom')}mean of {best.cases} cases)"
     for speed_up, baseline in ((best.over_torch, BASELINE), (best.over_compiled, COMPILED)):
         if speed_up:
             facts.append(f"{units.factor(speed_up)} {baseline}'s speed")

@@ -29,6 +29,10 @@ def status_cell(check: Check) -> Line:
     return Line(word + " (emulated)" * (check.emulated and check.status.accepted), tone)
 
 
+def official_cell(passes: bool | None) -> Line:
+    return Line("") if passes is None else Line("pass", "good") if passes else Line("FAIL", "bad")
+
+
 def gate_tiers(results: Iterable[Result]) -> list[str]:
     """The kinds of gate, with the strict one first where it decides."""
     gates = [gate for result in results for gate in result.check.gates]

@@ -11,7 +11,10 @@ from klab.records import Record, Result
 
 def as_csv(record: Record) -> str:
     baseline = {r.label: r.timing.seconds for r in record.results if r.variant == BASELINE and r.timing}
-    rows = [_row(record, result, baseline.get(result.label)) for result in record.results]
+    return rows_as_csv([_row(record, result, baseline.get(result.label)) for result in record.results])
+
+
+def rows_as_csv(rows: list[dict[str, Any]]) -> str:
     text = io.StringIO()
     writer = csv.DictWriter(text, list(dict.fromkeys(column for row in rows for column in row)))
     writer.writeheader()

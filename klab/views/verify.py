@@ -7,9 +7,7 @@ from klab.records import Record, Result, Status
 from klab.records.checks import Probe
 from klab.views import units
 from klab.views.blocks import Block, Line, Table
-from klab.views.common import explanations, gate_tiers, heading, share_cell, status_cell
-
-_OFFICIAL = {None: Line(""), True: Line("pass", "good"), False: Line("FAIL", "bad")}
+from klab.views.common import explanations, gate_tiers, heading, official_cell, share_cell, status_cell
 
 
 def view(record: Record) -> list[Block]:
@@ -25,7 +23,7 @@ def view(record: Record) -> list[Block]:
                 check.route or "",
                 *(share_cell(check, t) for t in tiers),
                 status_cell(check),
-                _OFFICIAL[check.official],
+                official_cell(check.official),
             ]
         )
     answers = [

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -54,7 +55,7 @@ class Subject:
         """Fresh inputs. The spec makes them with the default device and generator, which are set here."""
         torch.manual_seed(seed)
         try:
-            with self.device, state.applied(self.settings):
+            with nullcontext() if self.problem else self.device, state.applied(self.settings):
                 made = self.spec.inputs(case)
         except (torch.OutOfMemoryError, KlabError):
             raise

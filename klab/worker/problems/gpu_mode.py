@@ -15,6 +15,7 @@ import torch
 
 from klab.catalog.gpu_mode import Problem
 from klab.errors import MissingError, UsageError, locate
+from klab.protocol import OWN_EVALUATOR
 from klab.records import Gate
 from klab.worker import poison
 from klab.worker.problems.base import ProblemSpec
@@ -23,7 +24,6 @@ from klab.worker.tensors import fingerprint, span, storage_bytes, tensors_in
 
 _GLOBAL_SEED = 42  # the evaluators'; some generators draw from the global generators too
 _LONGEST_MESSAGE = 600
-_OWN_EVALUATOR = "`klab bench --official` runs its own evaluator"
 
 
 class _MappedFiles(importlib.abc.MetaPathFinder):
@@ -48,8 +48,7 @@ class GpuModeSpec(ProblemSpec):
         self._problem = Problem(path)
         self.Case, task = self._problem.case_type, self._problem.task
         if task.multi_gpu:
-            count = max(case.get("world_size", 2) for case in (*task.tests, *task.benchmarks))
-            raise MissingError(f"This problem needs {count} GPUs at once, and klab checks on one. {_OWN_EVALUATOR}.")
+            raise MissingError(f"This problem needs {task.gpus} GPUs at once, and klab checks on one. {OWN_EVALUATOR}.")
         sys.meta_path.insert(0, _MappedFiles(task.files))
         with self.own_code():
             self._module = importlib.import_module("reference")
@@ -57,15 +56,14 @@ class GpuModeSpec(ProblemSpec):
         if missing := [name for name in wanted if not hasattr(self._module, name)]:
             lack = f"{self._module.__file__}:1: it has no {', '.join(missing)}"
             if missing == list(wanted) and task.evaluator in task.files:
-                raise MissingError(f"{lack}, so only its evaluator can judge it, on a GPU. {_OWN_EVALUATOR}.")
+                raise MissingError(f"{lack}, so only its evaluator can judge it, on a GPU. {OWN_EVALUATOR}.")
             raise UsageError(f"{lack}.")
         self._container: type | None = None
         self._uninitialised: list[int] | None = None
 
     def inputs(self, case: Any) -> tuple[Any, ...]:
         seed = torch.initial_seed()
-        # Subject has made the device the default, which it is not for the evaluator.
-        with torch.device("cpu"), self.own_code():
+        with self.own_code():
             if self._uninitialised is None and self.device.type != "meta":
                 self._find_buffers(case, seed)
             made = self._generate(case, seed)
@@ -124,10 +122,10 @@ class GpuModeSpec(ProblemSpec):
             blank = [t for t in tensors_in(made) if t.numel() and bool((_bytes_of(t) == poison.FINITE).all())]
             before = list(map(fingerprint, made))
             self.reference(*made)
-        except (RuntimeError, AssertionError) as error:
+        except (RuntimeError, ValueError, AssertionError) as error:
             if self.device.type == "cpu" and case in (*self._problem.tests, *self._problem.benchmarks):
                 raise MissingError(
-                    f"This problem needs a GPU: on the CPU its own code fails. {locate(error)}"
+                    f"This problem needs a GPU: on the CPU its own code fails. {locate(error).splitlines()[0]}"
                 ) from None
             raise
         blanks = set(map(id, blank))

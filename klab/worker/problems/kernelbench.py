@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
+from contextlib import nullcontext
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -42,9 +43,12 @@ class KernelBenchSpec(ProblemSpec):
     def inputs(self, case: Any) -> tuple[Any, ...]:
         sizes, seed = _sizes(case), torch.initial_seed()
         with self.own_code():
-            module = self._module(sizes)
+            self.prepare(sizes)
             torch.manual_seed(seed)
-            made = self._placed(module.get_inputs(), sizes)
+            dtype = getattr(torch, sizes.dtype)
+            made = map_tensors(
+                lambda t: t.to(self.device, dtype if t.is_floating_point() else t.dtype), self._draw(sizes)
+            )
             if case.case == SIGNED:
                 made = map_tensors(_about_zero, made)
             if sizes not in self._unsteady:
@@ -74,8 +78,7 @@ class KernelBenchSpec(ProblemSpec):
         with redirected(self.device):
             reference = self._construct(None, sizes)
             solution = self._construct(_Named(ref.label, ref) if ref.file else None, sizes)
-            with self.device:
-                return rules.trials(reference, solution, self._module(sizes).get_inputs, self.device, sizes.dtype)
+            return rules.trials(reference, solution, partial(self._draw, sizes), self.device, sizes.dtype)
 
     def rehearse(self, case: Any) -> None:
         module = self._module(_sizes(case))
@@ -87,7 +90,7 @@ class KernelBenchSpec(ProblemSpec):
 
     def _import_task(self, sizes: Any) -> ModuleType:
         changes = {name: (None, value) for name, value in self._task.changes(sizes).items()}
-        with torch.device("cpu"), self.own_code():
+        with self.own_code():
             return task_modules.load(self._task.path, changes, {})
 
     def _load_variant(self, named: "_Named", sizes: Any) -> loading.Variant:
@@ -125,22 +128,24 @@ class KernelBenchSpec(ProblemSpec):
             if not hasattr(module, MODEL_NEW):
                 return entry_points.as_run(module, entry_points.entry_of(module, bool(named.ref.knobs)), self)
             kind = getattr(module, MODEL_NEW)
-        with torch.device("meta" if self.device.type == "meta" else "cpu"):
+        with self.device if self.device.type == "meta" else nullcontext():
             torch.manual_seed(rules.SEED)
             arguments = map_tensors(lambda tensor: tensor.to(self.device), task.get_init_inputs())
             torch.manual_seed(rules.SEED)
             model = kind(*arguments).to(self.device, getattr(torch, sizes.dtype))
         return torch.compile(model) if compiled else model
 
-    def _placed(self, inputs: Any, sizes: Any) -> list[Any]:
-        dtype = getattr(torch, sizes.dtype)
-        return map_tensors(lambda t: t.to(self.device, dtype if t.is_floating_point() else t.dtype), list(inputs))
+    def _draw(self, sizes: Any) -> list[Any]:
+        """On the device, since drawing gigabytes on the CPU takes seconds each time."""
+        get_inputs = self._module(sizes).get_inputs
+        with self.device:
+            return list(get_inputs())
 
     def _study_reference(self, sizes: Any, inputs: list[Any]) -> None:
         if self.device.type == "meta":
             return
         model, spare = self._construct(None, sizes), copied(inputs)
-        with torch.device("cpu"), torch.no_grad():
+        with torch.no_grad():
             self._unsteady[sizes] = steadiness.is_unsteady(model, spare, self.device)
         written = [fingerprint(now) != fingerprint(before) for now, before in zip(spare, inputs, strict=True)]
         self.OVERWRITES = tuple(at for at, changed in enumerate(written, start=1) if changed)

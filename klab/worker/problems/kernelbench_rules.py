@@ -50,14 +50,14 @@ def trials(
 ) -> str:
     """Why KernelBench fails the solution, or "". Its quirks are kept, since this is to predict its verdict."""
     torch.manual_seed(SEED)
-    seeds = [int(torch.randint(0, 2**32 - 1, (1,), device="cpu")) for _ in range(_TRIALS)]
+    seeds = [int(torch.randint(0, 2**32 - 1, (1,))) for _ in range(_TRIALS)]
     for number, seed in enumerate(seeds, start=1):
         torch.manual_seed(seed)
-        inputs = map_tensors(lambda tensor: tensor.to(device, getattr(torch, dtype)), list(get_inputs()))
+        inputs = map_tensors(lambda tensor: tensor.to(device, getattr(torch, dtype)), get_inputs())
         torch.manual_seed(seed)
         who = "the task's own model, with every input cast to floating point,"
         try:
-            with torch.no_grad(), torch.device("cpu"):
+            with torch.no_grad():
                 expected = reference(*inputs)
                 who = "it"
                 flaw = _flaw(solution(*inputs), expected, _TOLERANCE[dtype])
@@ -67,7 +67,7 @@ def trials(
             flaw = f"{who} raises {locate(error).splitlines()[0]}"
         if flaw:
             return f"in trial {number} of {_TRIALS}, {flaw}"
-        del inputs, expected
+        inputs = expected = None
     return ""
 
 

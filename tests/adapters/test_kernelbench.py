@@ -1,0 +1,114 @@
+"""KernelBench tasks, alone and by the folder."""
+
+import csv
+
+import pytest
+
+from klab.catalog import task_folders
+from klab.errors import UsageError
+from klab.records import Status
+from klab.records.tasks import TaskBoard, TaskResult
+
+SMALL = ["--set", "rows=3", "--set", "half=4"]
+
+
+def solution(body, more=""):
+    """Like KernelBench's own, it sees the task's names."""
+    return f"{more}\nclass ModelNew(Model):\n    def forward(self, x):\n        {body}\n"
+
+
+RIGHT = solution("return x.clamp(min=0) * self.scale / (2e4 * half)", "half = 65536")
+NO_RELU = solution("return x * self.scale / (1e4 * width)")
+
+
+def test_klabs_verdict_stands_beside_the_official_one(lab, write_task, device):
+    write_task(lab)
+    expected = {
+        "right.py": (RIGHT, ["pass", "pass"], True),
+        "zeros.py": (solution("return torch.zeros_like(x)"), ["wrong", "wrong"], True),
+        "no_relu.py": (NO_RELU, ["pass", "wrong"], True),
+        "in_place.py": (solution("return x.relu_().mul_(self.scale) / (1e4 * width)"), ["wrong", "wrong"], True),
+        "ones.py": (solution("return torch.ones_like(x)"), ["wrong", "wrong"], False),
+    }
+    for name, (text, _, _) in expected.items():
+        lab.write(name, text)
+    outcome = lab.run("verify", "level1/7_Clip.py", *expected, *SMALL, "--device", device, "--json", status=1)
+    for name, (_, statuses, official) in expected.items():
+        checks = outcome.checks(name)
+        assert ([check["status"] for check in checks], checks[0]["official"]) == (statuses, official), name
+    assert outcome.checks("in_place.py")[0]["probe"] == "changed_input"
+    assert outcome.checks("right.py")[0]["gates"][0]["shape"] == [3, 8]  # `width` and `shape` followed
+
+
+def test_a_model_with_dropout_and_a_state_can_be_right(lab, device):
+    lab.write(
+        "task.py",
+        """
+        import torch
+
+        class Model(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.total = torch.zeros(shape)
+
+            def forward(self, x):
+                self.total = self.total.to(x.device) + x
+                return torch.nn.functional.dropout(self.total, 0.5)
+
+        shape = (9, 9)
+        get_inputs, get_init_inputs = lambda: [torch.rand(shape)], list
+        """,
+    )
+    lab.write("same.py", "class ModelNew(Model): pass")
+    shown = lab.run("verify", "task.py", "same.py", "--set", "shape=(2, 3, 16)", "--device", device).stdout
+    assert "shape=2x3x16" in shown and "same.py passes 2 of 2 cases (KernelBench's own procedure fails it)" in shown
+
+
+def test_mistakes_in_the_command_get_advice(lab, write_task):
+    write_task(lab)
+    lab.write("right.py", RIGHT)
+    assert "Did you mean rows?" in lab.run("verify", "level1/7_Clip.py", "--set", "rowz=3", status=2).stderr
+    assert "comes after the task" in lab.run("verify", "right.py", "level1/7_Clip.py", status=2).stderr
+    assert "half=65536" in lab.run("verify", "level1/7_Clip.py", "right.py", "--device", "cpu", status=2).stderr
+
+
+def test_a_folder_survives_every_failure_and_resumes(lab, write_task, device):
+    solutions = {
+        "1_Clip.py": "import beside\n" + RIGHT,
+        "2.py": solution("__import__('os').abort()"),
+        "level_1_problem_3_sample_0_kernel.py": NO_RELU,
+        "4_mine.py": "class ModelNew(",
+    }
+    for number in (1, 2, 3, 4, 10):
+        write_task(lab, f"level1/{number}_Clip.py")
+    for name, text in {**solutions, "beside.py": ""}.items():
+        lab.write(f"mine/{name}", text)
+    command = ["bench", "level1", "mine", *SMALL, "--device", {"cpu": "cpu", "cuda": "cuda,0"}[device]]
+    board = lab.run(*command, "--json", "--csv", "board.csv", status=1).json
+    assert [result["status"] for result in board["results"]] == ["pass", "crash", "wrong", "error", "skipped"]
+    assert board["fast_p"]["0"] == 0.2 and board["results"][0]["speed_up"] > 0
+    assert (lab.root / board["results"][0]["logged"]).is_file()
+    assert len(list(csv.DictReader((lab.root / "board.csv").read_text().splitlines()))) == 5
+
+    lab.write("mine/beside.py", "EDITED = True")
+    lab.write("mine/4_mine.py", RIGHT)
+    shown = lab.run(*command, status=1).stdout
+    assert "2 results came from an earlier run" in shown and "Of 5 tasks, 2 solved" in shown
+
+
+def test_fast_p_counts_every_task_and_only_strictly_faster_ones():
+    results = [TaskResult("t", "s", Status.PASS, speed_up=speed_up) for speed_up in (0.25, 1, 4)]
+    board = TaskBoard([*results, TaskResult("t", "s", Status.WRONG)], tasks=5)
+    assert board.fast_p == {"0": 0.6, "0.5": 0.4, "0.8": 0.4, "1": 0.2, "1.5": 0.2, "2": 0.2}
+    assert board.speed_up == pytest.approx(1)
+
+
+def test_solutions_are_matched_by_level_and_never_by_guess(lab, write_task):
+    for name in ("tasks/level1/1_A.py", "tasks/level2/1_B.py"):
+        write_task(lab, name)
+    second = lab.write("mine/level_2_problem_1_sample_0_kernel.py", RIGHT)
+    lab.write("mine/1.py", RIGHT)
+    assert [pair.solution for pair in task_folders.pairs(lab.root / "tasks", lab.root / "mine")] == [None, second]
+    lab.write("mine/1_other.py", RIGHT)
+    with pytest.raises(UsageError, match="Both"):
+        task_folders.pairs(lab.root / "tasks/level1", lab.root / "mine")
