@@ -89,6 +89,23 @@ def inputs(case: Case) -> tuple[Any, ...]:
     return given[: max(3, last_set + 1)]
 
 
+def case_of(*given: Any) -> Case:
+    a = Arguments(*given)
+    channel_last = a.x.stride(1) == 1 and a.x.stride(2) > 1
+    return Case(
+        *a.x.shape,
+        width=a.weight.shape[1],
+        dtype=str(a.x.dtype).removeprefix("torch."),
+        layout="channel-last" if channel_last else "channel-first",
+        activation="silu" if a.activation else "none",
+        bias=a.bias is not None,
+        states=a.return_final_states,
+        seq_idx=a.seq_idx is not None,
+        sliced=not (a.x.mT if channel_last else a.x).is_contiguous(),
+        backward=a.grad_y is not None,
+    )
+
+
 def reference(*given: Any) -> Tensor | tuple[Tensor, ...]:
     return rounded_once(in_torch, *given)
 

@@ -64,6 +64,10 @@ def inputs(case: Case) -> tuple[Tensor]:
     return (generate(case.case, case.batch, case.n, case.cond),)
 
 
+def case_of(a: Tensor) -> Case:
+    return Case(a.shape[:-2].numel(), a.shape[-1])
+
+
 def reference(a: Tensor) -> tuple[Tensor, Tensor]:
     factor, info = torch.linalg.cholesky_ex(a)
     return factor, info

@@ -109,6 +109,14 @@ def inputs(case: Case) -> tuple[Any, ...]:
     return x, weight, bias, case.stride, case.padding, case.output_padding, case.groups, case.dilation
 
 
+def case_of(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Case:
+    stride, padding, output_padding, groups, dilation = options
+    batch, channels, height, width = x.shape
+    taps = (tuple(weight.shape[2:]), stride, padding, output_padding, dilation)
+    dtype = str(x.dtype).removeprefix("torch.")
+    return Case(batch, channels, weight.shape[1] * groups, height, width, *taps, groups, bias is not None, dtype)
+
+
 def reference(*given: Any) -> Tensor:
     return rounded_once(F.conv_transpose2d, *given)
 

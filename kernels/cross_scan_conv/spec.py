@@ -67,6 +67,10 @@ def inputs(case: Case) -> tuple[Tensor, Tensor, Tensor]:
     )
 
 
+def case_of(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Case:
+    return Case(*x.shape, weight.shape[-1], str(x.dtype).removeprefix("torch."))
+
+
 def reference(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return rounded_once(four_scans, x, weight, bias)
 

@@ -77,6 +77,11 @@ def inputs(case: Case) -> tuple[Tensor]:
     return (generate(case.case, case.batch, case.rows, case.n, case.cond),)
 
 
+def case_of(a: Tensor) -> Case:
+    m, n = a.shape[-2:]
+    return Case(a.shape[:-2].numel(), n, None if m == n else m)
+
+
 def reference(a: Tensor) -> tuple[Tensor, Tensor]:
     h, tau = torch.geqrf(a)
     return h, tau

@@ -3,6 +3,7 @@
 import ast
 import itertools
 from collections.abc import Iterable
+from functools import lru_cache
 from importlib.util import decode_source
 from pathlib import Path
 
@@ -17,10 +18,13 @@ class PythonText:
         self.data = text.encode()
         self.line_starts = [0, *itertools.accumulate(map(len, self.data.splitlines(keepends=True)))]
 
-    @classmethod
-    def read(cls, path: Path) -> "PythonText":
-        declarations.parse(path)  # says where a broken file is broken
-        return cls(decode_source(path.read_bytes()))
+    @staticmethod
+    def read(path: Path) -> "PythonText":
+        try:
+            return parsed(decode_source(path.read_bytes()))
+        except (OSError, SyntaxError, ValueError, RecursionError):
+            declarations.parse(path)  # says where the file is broken
+            raise
 
     def span(self, node: ast.expr | ast.stmt) -> tuple[int, int]:
         assert node.end_lineno is not None and node.end_col_offset is not None
@@ -33,3 +37,9 @@ class PythonText:
             pieces += [self.data[start:first], replacement.encode()]
             start = last
         return b"".join([*pieces, self.data[start:end]]).decode(errors="replace")
+
+
+@lru_cache(256)
+def parsed(text: str) -> PythonText:
+    """Callers share the tree, and so must not change it."""
+    return PythonText(text)

@@ -1,6 +1,88 @@
 """klab export"""
 
+import re
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
 
-def export() -> None:
-    """Write a variant as one self-contained file."""
-    raise NotImplementedError
+import typer
+
+from klab import names
+from klab.catalog.cases import Selection
+from klab.catalog.entry_points import CUSTOM_KERNEL, MODEL_NEW
+from klab.catalog.kernels import find_kernel
+from klab.catalog.variants import AUTO
+from klab.cli import options, terminal
+from klab.cli.kernel_command import KERNEL_FLAGS, OWN_OPTIONS, SETTINGS
+from klab.errors import UsageError
+from klab.runner.lab import Lab, Settings
+from klab.workspace import Workspace
+
+Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
+Format = Annotated[
+    Literal["gpumode", "kernelbench"] | None,
+    typer.Option("--format", help="Offer custom_kernel (the default) or ModelNew.", case_sensitive=False),
+]
+Leaderboard = Annotated[
+    str | None, typer.Option(metavar="NAME", help="For the #!POPCORN line. The server's rules are then checked.")
+]
+Gpu = Annotated[
+    str | None, typer.Option(metavar="NAME", help="For the #!POPCORN line, and whose tuned routes to take: B200, H100…")
+]
+Launch = Annotated[
+    Literal["current", "default", "torch"] | None,
+    typer.Option(help="Launch CUDA C++ on torch's current stream, on the default one, or through torch."),
+]
+Budget = Annotated[
+    float,
+    typer.Option(metavar="SECONDS", help="How long the A/B samples.", callback=options.within("--budget", 0, 10**6)),
+]
+Force = Annotated[bool, typer.Option("--force", help="Replace a file that export did not write, or that was edited.")]
+
+
+def export(
+    ctx: typer.Context,
+    kernel: options.Kernel,
+    variant: Annotated[str, typer.Argument(help=options.VARIANT_HELP)] = AUTO,
+    output: Output = Path("submission.py"),
+    file_format: Format = None,
+    leaderboard: Leaderboard = None,
+    gpu: Gpu = None,
+    launch: Launch = None,
+    force: Force = False,
+    budget: Budget = 15,
+    device: options.Device = None,
+    seed: options.Seed = 0,
+    timeout: options.Timeout = options.DEFAULT_TIMEOUT_S,
+    full_size: options.FullSize = False,
+    json: options.Json = False,
+) -> None:
+    """Write a variant as one self-contained file, and check that file."""
+    # The bundler is too slow to import for `klab --help`.
+    from klab.export import exporting, leaderboards
+    from klab.export.output import require_free
+    from klab.views.export import view
+
+    workspace = Workspace.find()
+    info = find_kernel(kernel, workspace)
+    for option in ctx.meta[KERNEL_FLAGS]:
+        names.match(option, [*(flag.option for flag in info.flags), *ctx.meta[OWN_OPTIONS]], "flag")
+    selection = Selection.parse(info, ctx.meta[KERNEL_FLAGS], ctx.meta[SETTINGS])
+    as_model = file_format == "kernelbench" if file_format else info.source.is_kernelbench
+    if leaderboard is not None and (as_model or not re.fullmatch(r"[\w.-]+", leaderboard)):
+        raise UsageError("--leaderboard takes the name of a GPU MODE leaderboard, such as qr_v2, and needs its format.")
+    gpu = None if gpu is None else names.match(gpu, leaderboards.GPUS, "GPU")
+    require_free(output, force)
+    offered = MODEL_NEW if as_model else CUSTOM_KERNEL
+    request = exporting.Request(variant, output, offered, leaderboard, gpu, launch, budget, force)
+
+    settings, outcome = Settings(device, seed, timeout, "", full_size, sys.argv[1:]), None
+    with terminal.progress_bar() as progress, Lab("export", workspace, selection, settings, progress) as lab:
+        outcome = exporting.export(lab, request)
+    if outcome is None:
+        raise typer.Exit(130)  # interrupted
+    if json:
+        terminal.show_json(outcome)
+    else:
+        terminal.show(view(outcome))
+    raise typer.Exit(1 if outcome.failures else 0)

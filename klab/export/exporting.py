@@ -1,0 +1,128 @@
+"""`klab export` from start to end: plan, bundle, check, and only then write."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from klab.catalog.entry_points import CUSTOM_KERNEL
+from klab.catalog.variants import AUTO, VariantRef
+from klab.export import checking, leaderboards, output, planning, tuned
+from klab.export.bundle import Bundle, Launch, Target, bundle
+from klab.export.origins import Origins
+from klab.records import Record, Result
+from klab.runner.lab import Lab
+
+
+@dataclass(frozen=True)
+class Request:
+    variant: str
+    path: Path
+    offered: str
+    leaderboard: str | None
+    gpu: str | None
+    launch: Launch | None
+    budget_s: float
+    force: bool
+
+
+@dataclass
+class Outcome:
+    kernel: str
+    variant: str
+    file: str | None = None  # where the text went: to the path asked for only if there are no `failures`
+    size_bytes: int = 0
+    packages: list[str] = field(default_factory=list)
+    launch: str | None = None  # None if the file launches no CUDA C++
+    routes: list[str] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)  # routes, with the reason
+    costs: dict[str, float] = field(default_factory=dict)  # time over the original's, where the two differ by design
+    compiled: list[str] = field(default_factory=list)  # without a GPU, the kernels that NVRTC compiled
+    replaced_foreign_file: bool = False
+    failures: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    verify: Record | None = None
+    ab: Record | None = None
+
+
+def export(lab: Lab, request: Request) -> Outcome:
+    (ref,) = lab.variants([request.variant])
+    original = lab.worker(ref)
+    lab.identify_machine(original)
+    assert lab.record.machine
+    origins, target, here = Origins(ref), _target(lab, request), lab.record.machine.name
+    gpu = tuned.card_name(request.gpu) if request.gpu else here
+    plan = planning.plan(lab, origins, target, gpu)
+    made = bundle(origins, plan.routing, target)
+    text = _headed(made, lab, ref, request)
+
+    outcome = Outcome(lab.kernel.name, ref.label, size_bytes=len(text.encode()), packages=made.packages)
+    outcome.launch = target.launch if made.launcher else None
+    outcome.routes = [label for label in plan.routing.choices.variants if label not in plan.left_out]
+    outcome.left_out, outcome.notices = plan.left_out, lab.record.notices
+    outcome.failures += leaderboards.objections(text) if target.for_leaderboard else []
+    if not outcome.failures:
+        trial = checking.Trial(lab, text, request.path.name, made, origins, target)
+        outcome.verify, outcome.compiled = trial.verify(original), trial.compiled
+        if outcome.verify.exit_status:
+            outcome.failures.append("The exported file fails its verification.")
+        elif not lab.on_cpu:
+            local = tuned.tuned_routes(lab, ref.source, here) if ref.name == AUTO and gpu != here else None
+            outcome.ab = trial.compare(request.budget_s)
+            _judge_times(lab, outcome, outcome.ab, plan, local)
+    _deliver(outcome, request, text)
+    return outcome
+
+
+def _target(lab: Lab, request: Request) -> Target:
+    kernel = lab.kernel
+    named = bool(request.leaderboard or request.gpu or kernel.source.problem)
+    for_leaderboard = named and request.offered == CUSTOM_KERNEL
+    in_a_graph = kernel.clock == "device" or leaderboards.captures_calls(request.leaderboard or kernel.name)
+    usual: Launch = "current" if not for_leaderboard else "torch" if in_a_graph else "default"
+    return Target(request.offered, request.launch or usual, for_leaderboard)
+
+
+def _headed(made: Bundle, lab: Lab, ref: VariantRef, request: Request) -> str:
+    label = ref.label.replace(ref.name, Path(ref.name).name, 1)
+    remarks = [f"{lab.kernel.name}: {label}, exported by klab. It needs {', '.join(made.packages) or 'torch'}."]
+    directives = {"leaderboard": request.leaderboard, "gpu": request.gpu} if request.offered == CUSTOM_KERNEL else {}
+    return output.with_header(made.code, directives, remarks)
+
+
+def _judge_times(
+    lab: Lab, outcome: Outcome, record: Record, plan: planning.Plan, local: dict[tuned.Shape, str] | None
+) -> None:
+    """`local` has this GPU's tuned routes, if the file has those of another."""
+
+    def is_alike(result: Result) -> bool:
+        if outcome.launch == "torch" and lab.kernel.clock == "call":
+            return False  # torch's launches take longer on the host, which a graph hides and this clock does not
+        route, shape = result.check.route, tuned.shape_of(lab, result.case)
+        in_file = plan.routing.tuned.get(shape)
+        if route is None or route in plan.left_out:
+            return route is None
+        if local is not None:
+            return local.get(shape) == in_file
+        return route == in_file or route in {one.label for one in plan.own_choices}
+
+    alike = {result.label for result in record.results[1::2] if is_alike(result)}
+    outcome.costs = {row.label: row.ratio for row in record.comparisons if row.label not in alike}
+    rows = [row for row in record.comparisons if row.label in alike]
+    limit, allowed = 1 + checking.ALLOWED_SLOWDOWN, f"{checking.ALLOWED_SLOWDOWN:.0%}"
+    if record.exit_status or not record.comparisons:
+        outcome.failures.append("The exported file and the original could not both be timed.")
+    elif slow := [row.label for row in rows if row.interval[0] > limit]:
+        outcome.failures.append(f"The file is more than {allowed} slower than the original on {'; '.join(slow)}.")
+    elif unsure := [row.label for row in rows if row.interval[1] > limit]:
+        outcome.notices.append(f"A loss of over {allowed} is not ruled out on {'; '.join(unsure)}. Raise --budget.")
+
+
+def _deliver(outcome: Outcome, request: Request, text: str) -> None:
+    """A file that failed goes beside the one asked for, so that it can be read and replaces nothing good."""
+    path = request.path.with_suffix(".failed.py") if outcome.failures else request.path
+    is_free = output.is_replaceable(path)
+    if not outcome.failures:
+        output.require_free(path, request.force)  # it may have been edited while the checks ran
+        outcome.replaced_foreign_file = not is_free
+    if is_free or not outcome.failures:
+        output.write(path, text)
+        outcome.file = str(path)

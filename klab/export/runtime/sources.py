@@ -1,0 +1,3 @@
+"""The CUDA sources."""
+
+CUDA_SOURCES: dict[str, str] = {}

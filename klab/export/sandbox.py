@@ -1,0 +1,90 @@
+"""Loads an exported file in a worker as if klab, CuPy and the workspace were not there."""
+
+import builtins
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+from klab import cuda
+from klab.cuda.cache import digest
+from klab.cuda.nvrtc_compiler import _load_nvrtc
+from klab.export.output import write
+from klab.records.checks import Probe
+from klab.worker import streams
+from klab.worker.trial import Finding, Trial
+
+_ABSENT = ("klab", "cupy", "cupyx", "cupy_backends")
+
+
+def load(
+    around: dict[str, Any], file: str, own_folders: list[str], launcher: dict[str, str], launch: str, on_cpu: bool
+) -> ModuleType:
+    """`around` has the names of a KernelBench task, which its solutions may use."""
+    path, module = Path(file), ModuleType("submission")
+    inherited = {name: value for name, value in around.items() if not name.startswith("_")}
+    guarded = {**vars(builtins), "__import__": _importer(own_folders)}
+    vars(module).update(inherited, __file__=file, __builtins__=guarded)
+    sys.modules[module.__name__] = module
+    exec(compile(path.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+    if launcher and on_cpu:
+        _launch_on_cpu({own: getattr(module, name) for own, name in launcher.items()}, path.with_suffix(".compiled"))
+    elif launcher and launch == "default":
+        # Called on another stream, its kernels would start before their counters are zeroed, and could hang.
+        streams.current_stream = _on_default_stream_only
+    return module
+
+
+def _importer(own_folders: list[str]) -> Callable[..., ModuleType]:
+    def guarded(name: str, *arguments: Any, **options: Any) -> ModuleType:
+        top = name.partition(".")[0]
+        if top not in _ABSENT:
+            found = builtins.__import__(name, *arguments, **options)
+            file = vars(sys.modules.get(top, found)).get("__file__") or ""
+            is_own = any(file in (f"{folder}/{top}.py", f"{folder}/{top}/__init__.py") for folder in own_folders)
+            if top == "task" or not is_own:  # a leaderboard has a task.py
+                return found
+        raise ModuleNotFoundError(f"an exported file cannot import {name}", name=name)
+
+    return guarded
+
+
+def _on_default_stream_only(trial: Trial) -> NoReturn:
+    raise Finding(Probe.CURRENT_STREAM, "it launches on the default stream, whichever stream its caller is on")
+
+
+def _launch_on_cpu(launcher: dict[str, Any], report: Path) -> None:
+    """Runs the file's own sources on the CPU back end, and has the file compile each kernel once with NVRTC."""
+    folder = _unpacked(launcher["CUDA_SOURCES"])
+    compiled: set[tuple[str, str]] = set()
+
+    def launch(kernel: Any, grid: Any, block: Any, *arguments: Any, **options: Any) -> None:
+        if (kernel.file, kernel.name) not in compiled:
+            if _has_nvrtc():
+                launcher["compile_cubin"](kernel.file, kernel.name, kernel.defines, cuda.card("cpu").arch)
+                with report.open("a", encoding="utf-8") as names:
+                    names.write(f"{kernel.name}\n")
+            compiled.add((kernel.file, kernel.name))
+        cuda.kernel(folder / kernel.file, kernel.name, **kernel.defines)(grid, block, *arguments, **options)
+
+    launcher["Kernel"].__call__ = launch
+
+
+def _unpacked(sources: dict[str, str]) -> Path:
+    """In a folder that their text decides, so that the back end's cache knows them again."""
+    folder = cuda.cache_dir() / "exported" / digest(repr(sources).encode())
+    for name, text in sources.items():
+        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+        located = re.sub(r'(#\s*include\s*")([^"\n]+)', lambda i: i[1] + f"{folder}/" * (i[2] in sources) + i[2], text)
+        write(path, located)
+    return folder
+
+
+def _has_nvrtc() -> bool:
+    try:
+        _load_nvrtc()
+    except cuda.Unavailable:
+        return False
+    return True
