@@ -38,7 +38,8 @@ def forward_plan(*key_and_knobs: Any) -> tuple[Any, ...]:
     Both the arguments and the result are flat, which is the cheapest to look up and to unpack.
     """
     p, (threads, vectors, steps) = Problem.of(key_and_knobs[:-3]), key_and_knobs[-3:]
-    threads = threads or (128 if p.channel_last else 256)
+    plain = p.x.alignment(2) == p.vector and not (p.states or p.packed)
+    threads = threads or (256 if plain else 128)  # warps that take unequal times do better in small blocks
     # Short runs leave registers for more warps, but a long halo or sequence ids need more steps to pay for them.
     steps = steps or (16 if p.width > 4 else 8 if p.packed else 4)
     require_whole_warps(threads)
@@ -63,7 +64,7 @@ def forward_plan(*key_and_knobs: Any) -> tuple[Any, ...]:
 @lru_cache(PLANS_KEPT)
 def backward_plan(key: Key, grad_y: Layout, steps: int, rounds: int) -> BackwardPlan:
     p = Problem.of(key)
-    steps = steps or (16 if p.silu else 8)  # SiLU makes the halo dear
+    steps = steps or 16
     require_positive(steps=steps, rounds=rounds)
     require_shape("grad_y", grad_y[0], p.x.shape)
     if grad_y[2] != p.x.dtype:

@@ -5,7 +5,7 @@ is an ordinary dense convolution with its own few taps. axis.cuh says the same f
 """
 
 from dataclasses import dataclass
-from math import gcd
+from math import gcd, prod
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,11 @@ class Layer:
     @property
     def output_shape(self) -> tuple[int, int, int, int]:
         return self.batch, self.out_channels, self.rows.outputs, self.columns.outputs
+
+    @property
+    def activations(self) -> int:
+        """Elements of x and y together."""
+        return self.batch * self.in_channels * self.rows.size * self.columns.size + prod(self.output_shape)
 
     @property
     def weights(self) -> int:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import product
-from math import prod
+from math import ceil, prod
 
 from klab import cuda
 
@@ -10,6 +10,7 @@ from .._conv.launching import ceil_div
 from ._geometry import Layer
 
 _MOST_WARPS = 8
+_RESIDENT_BLOCKS = 2  # an SM, as their registers allow
 _STEP_BYTES = 32
 _SLOT_GRAIN = 64  # similar boxes share a build
 _PREFETCH_REGISTERS = 48
@@ -78,11 +79,14 @@ def choose(
     """The largest tiles that fit and still fill the card, or None if none fits. A knob of 0 is chosen here."""
     phases = max(n for n in range(1, _MOST_WARPS + 1) if layer.columns.stride % n == 0)
     tiles = ceil_div(layer.group_out, 16)
-    deepest = min(max(1, _STEPS_A_STAGE // _taps(layer)), 4, ceil_div(layer.group_in * item_bytes, _STEP_BYTES))
+    deepest = min(max(1, _STEPS_A_STAGE // _taps(layer)), ceil_div(layer.group_in * item_bytes, _STEP_BYTES))
+    depths = [depth] if depth else [n for n in (4, 2, 1) if n <= deepest]
+    widest = ceil_div(tiles, ceil_div(tiles, 4))
     pixel_warps, found = max(1, (warps or 4) // phases), None
+    blocks_a_box = layer.groups * ceil_div(tiles, 4) * layer.rows.stride * layer.columns.stride // phases
+    wave = _RESIDENT_BLOCKS * card.sm_count / blocks_a_box  # boxes that run at once
     for warp_pixels in [pixels] if pixels else [64, 32]:
-        box = _best_box(layer, pixel_warps * warp_pixels, columns)
-        widest, depths = ceil_div(tiles, ceil_div(tiles, 4)), [depth] if depth else range(deepest, 0, -1)
+        box = _best_box(layer, pixel_warps * warp_pixels, columns, wave)
         for channel_tiles, steps in product(range(widest, 0, -1), depths):
             tiling = Tiling(layer, item_bytes, phases, pixel_warps, warp_pixels // 8, channel_tiles, steps, box)
             registers = 4 * channel_tiles * tiling.pixel_tiles + tiling.prefetch_registers
@@ -94,10 +98,11 @@ def choose(
     return found
 
 
-def _best_box(layer: Layer, pixels: int, chosen_columns: int) -> Box:
+def _best_box(layer: Layer, pixels: int, chosen_columns: int, wave: float) -> Box:
     def cost(box: Box) -> float:
         """The products take a fixed time. Inputs add to it, and so does each row that is begun in memory."""
-        return _boxes(layer, box) * (pixels + _window(layer, box) / 4 + 2 * box[0] * box[1])
+        waves = _boxes(layer, box) / wave
+        return (ceil(waves) if waves > 2 else waves) * (pixels + _window(layer, box) / 4 + 2 * box[0] * box[1])
 
     boxes = []
     widest = min(layer.columns.places, pixels)

@@ -16,7 +16,10 @@ from .stencil import beyond_registers
 
 _FREE_PRODUCTS = 16  # an output; they hide behind its store
 _TENSOR_CORE_GAIN = 6
+_MOST_STENCIL_INPUTS = 16  # channels; a thread waits for each in turn
 _LONGEST_LONELY_SUM = 32  # stages
+_HEAVY_FLOPS = 2e10
+_HEAVY_FLOPS_AN_ELEMENT = 2000
 
 
 def route(case: Any) -> str:
@@ -51,7 +54,14 @@ def _choose(
         return "torch", "the columns of x are not adjacent, as in a channels-last tensor"
     if tiling.blocks < card.sm_count and tiling.stages > _LONGEST_LONELY_SUM:
         return "torch", "the sums are long, and too few to fill the GPU"
+    # From Hopper on, cuDNN has faster products than mma.sync. Its strided float32 kernels gain too little from them.
+    if card.arch >= 90 and _is_heavy(layer) and (narrow or layer.rows.stride == layer.columns.stride == 1):
+        return "torch", "the arithmetic outweighs cuDNN's changes of layout"
     return "implicit_gemm", "a group has enough channels for tensor cores"
+
+
+def _is_heavy(layer: Layer) -> bool:
+    return layer.flops >= max(_HEAVY_FLOPS, _HEAVY_FLOPS_AN_ELEMENT * layer.activations)
 
 
 def _has_few_channels(layer: Layer, item_bytes: int) -> bool:
@@ -59,4 +69,4 @@ def _has_few_channels(layer: Layer, item_bytes: int) -> bool:
         return True
     step = 32 // item_bytes
     padded = step * ceil_div(layer.group_in, step) * 16 * ceil_div(layer.group_out, 16)
-    return _TENSOR_CORE_GAIN * layer.group_in * layer.group_out <= padded
+    return layer.group_in <= _MOST_STENCIL_INPUTS and _TENSOR_CORE_GAIN * layer.group_in * layer.group_out <= padded

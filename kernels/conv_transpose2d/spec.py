@@ -132,9 +132,8 @@ def check(case: Case, inputs: tuple[Any, ...], output: Tensor) -> Iterator[tuple
 
 def cost(case: Case) -> dict[str, Any]:
     layer = case.layer()
-    elements = case.batch * case.in_channels * case.height * case.width + prod(layer.output_shape)
     return {
-        "bytes": (elements + layer.weights + case.bias * case.out_channels) * ITEM_BYTES[case.dtype],
+        "bytes": (layer.activations + layer.weights + case.bias * case.out_channels) * ITEM_BYTES[case.dtype],
         "flops": layer.flops,
         "math": "fp16" if case.dtype != "float32" else "tf32" if tf32_allowed() else "fp32",
     }

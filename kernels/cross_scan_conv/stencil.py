@@ -13,6 +13,7 @@ SPACE = {"unit": ["patches", "lines"], "rows": [4, 7, 8, 14], "threads": [128, 2
 
 _MOST_TAPS = 31  # beyond this the halo overflows the registers
 _MOST_ROWS = 16
+_PATCH_TAPS_BY_COLUMNS = {1: 3, 2: 5, 4: 7, 8: 7}  # the most for which patches beat lines
 _LINE_OVERHEAD = 14  # a segment's halo and addresses cost about as much as this many of its pixels
 
 
@@ -45,7 +46,7 @@ def _plan(key: Key, unit: str, rows: int, threads: int) -> Launch:
 
     columns = p.x.alignment(3)
     if unit == "best":
-        unit = "patches" if p.taps <= (7 if columns >= 4 else 3) else "lines"
+        unit = "patches" if p.taps <= _PATCH_TAPS_BY_COLUMNS[columns] else "lines"
     if unit == "patches":
         rows = min(rows, height) or ceil_div(height, ceil_div(height, min(8, 32 // columns)))
         patches_a_block = threads

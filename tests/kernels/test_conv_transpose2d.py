@@ -141,7 +141,7 @@ def test_tensor_cores_follow_the_cudnn_setting():
 def test_auto_hands_over_only_what_torch_does_better_and_gets_right():
     lonely = spec.Case(1, 2048, 256, 16, 16, (4, 4), (2, 2), (1, 1))
     assert {auto.route(case) for case in spec.SUITE} == {"implicit_gemm", "stencil"}
-    assert auto.route(lonely) == "torch"
+    assert auto.route(lonely) == auto.route(spec.Case(32, 256, 256, 32, 32, padding=(1, 1))) == "torch"
     assert auto.route(replace(lonely, dtype="bfloat16", bias=True)) == "implicit_gemm"
     with torch.device("meta"):
         x, *rest = spec.inputs(spec.SUITE[0])
