@@ -1,6 +1,7 @@
 """Errors that end a command with one message and an exit status, never a traceback."""
 
 import traceback
+from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -22,6 +23,7 @@ class MissingError(KlabError):
     exit_status = 3
 
 
+@cache
 def is_kernel_code(filename: str) -> bool:
     """Whether a stack frame belongs to a kernel's author, rather than to klab or a library."""
     if filename.startswith("<"):

@@ -111,3 +111,12 @@ def test_ab_of_a_wrong_kernel_is_invalid_and_no_log_records_nothing(lab):
 def test_asking_for_a_missing_gpu_exits_with_3(lab, command):
     outcome = lab.run(*command, "--device", "cuda", env={"CUDA_VISIBLE_DEVICES": ""}, status=3)
     assert "needs an NVIDIA GPU" in outcome.stderr
+
+
+def test_a_declared_miss_ends_at_its_size(lab):
+    misses = 'MISSES = [{"up_to": {"n": 64}, "reason": "too short"}]'
+    lab.kernel(rough=f"{misses}\ndef run(x):\n    return 2.001 * x\n")
+    outcome = lab.run(
+        "verify", "double", "rough", "--n", "64,65", "--case", "normal", "--device", "cpu", "--json", status=1
+    )
+    assert [check["status"] for check in outcome.checks("rough")] == ["known_limit", "wrong"]

@@ -57,7 +57,7 @@ def test_list_merges_the_workspace_and_survives_a_broken_kernel(lab):
 def test_list_shows_knobs_and_declared_misses(lab):
     page = lab.run("list", "CHOLESKY").stdout
     assert "panel=inverse|solve" in page
-    assert "tiled with update=tf32 may miss the strict gate" in page
+    assert "tiled with update=tf32, fp16, fp16x2 may miss the strict gate" in page
 
 
 def test_help_after_a_kernel_shows_its_flags(lab):

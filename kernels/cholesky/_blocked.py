@@ -15,12 +15,12 @@ Panel = Literal["inverse", "solve"]
 
 _HARD = ["spectrum", "lowrank", "rbf", "mixed"]
 _ROUNDED = [*_HARD, "dense", "rowscale", "tridiagonal", "huge", "tiny"]
+_ELEVEN_BITS = {"update": ["tf32", "fp16", "fp16x2"]}
 MISSES = [
-    {
-        "when": {"update": ["tf32", "fp16", "fp16x2", "bf16"]},
-        "families": _ROUNDED,
-        "reason": "the products keep 11 bits, or 8 in bf16; only a large n leaves the published gate room for that",
-    },
+    {"when": _ELEVEN_BITS, "gates": ["strict"], "families": _ROUNDED, "reason": "the products keep 11 bits"},
+    {"when": _ELEVEN_BITS, "families": _HARD, "reason": "products of 11 bits lose the small pivots"},
+    {"when": _ELEVEN_BITS, "up_to": {"n": 400}, "reason": "the published gate has room for 11 bits only at a larger n"},
+    {"when": {"update": ["bf16"]}, "families": _ROUNDED, "reason": "bf16 keeps 8 bits"},
     {"when": {"update": ["bf16x3"]}, "gates": ["strict"], "families": _ROUNDED, "reason": "bf16x3 keeps 16 bits"},
     {"when": {"update": ["bf16x3"]}, "families": _HARD, "reason": "bf16x3 can lose the small pivots"},
     {"when": {"panel": ["inverse"]}, "families": _HARD, "reason": "an explicit inverse magnifies rounding errors"},

@@ -16,7 +16,7 @@ from ._outputs import allocate, shaped_like
 TILE, THREADS = 64, 128
 _SOURCE = Path(__file__).with_suffix(".cu")
 _STAGES_BYTES = 64 << 10
-_ROWS_AT_ONCE = 384  # of tiles: enough for the resident blocks, and few enough to find their operands in L2
+_ROWS_AT_ONCE = 512  # of tiles: enough for the resident blocks, and few enough to find their operands in L2
 
 # Given hi and lo planes of the finished columns, from a panel's first row down, and the panel's width: their product.
 History = Callable[[Tensor, Tensor, int], Tensor]

@@ -4,7 +4,9 @@ from typing import Any
 
 from . import block, dataflow, registers
 
-_PANELS_FROM = 5120
+# Wide panels pay once there are several of them, and arithmetic outweighs the serial chain.
+_PANELS_FROM_N = 3072
+_PANELS_FROM_WORK = 2.0e11
 
 
 def route(case: Any) -> str:
@@ -14,4 +16,4 @@ def route(case: Any) -> str:
         return "block"
     if dataflow.unsupported(case):
         return "torch"
-    return "panels" if case.n >= _PANELS_FROM else "dataflow"
+    return "panels" if case.n >= _PANELS_FROM_N and case.batch * case.n**3 >= _PANELS_FROM_WORK else "dataflow"

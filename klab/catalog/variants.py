@@ -85,8 +85,6 @@ def parse_variant(text: str, source: KernelSource, scratch: Path | None = None) 
     settings = ",".join(f"{key}={value}" for key, value in {**knobs, **environment}.items())
     label = name + (f"@{revision}" if revision else "") + (f":{settings}" if settings else "")
     graph = GRAPH not in info.knobs and knobs.pop(GRAPH, False)
-    if graph and name == AUTO:
-        raise UsageError(f"Give {GRAPH}=true to the variant that {AUTO} routes to; `klab verify` shows which that is.")
     return VariantRef(label, name, source, file, knobs, environment, graph)
 
 

@@ -21,7 +21,7 @@ def kernel_page(kernel: KernelInfo, variants: list[VariantInfo]) -> list[Block]:
     for variant in variants:
         table.rows.append([variant.name, " ".join(_knob(variant, knob) for knob in variant.knobs), variant.summary])
         limits += [Line(f"{variant.name} {_miss(miss)}", "warning") for miss in variant.misses]
-    limits.append(Line("Every variant but auto also takes graph=true, which replays it as a CUDA graph.", "quiet"))
+    limits.append(Line("Every variant also takes graph=true, which replays it as a CUDA graph.", "quiet"))
     suite = Line("; ".join(map(kernel.label, kernel.suite)))
     about: list[Block] = [Heading(kernel.name), Line(kernel.summary), Line(""), table, *limits]
     return [*about, Line(""), flag_table(kernel), Line(""), Heading(f"Ranked cases, by {kernel.clock} time"), suite]
@@ -56,4 +56,6 @@ def _miss(miss: dict[str, object]) -> str:
     knobs = "".join(f"with {knob}={listed(values)} " for knob, values in when.items()) if isinstance(when, dict) else ""
     gates = f"the {listed(miss['gates'])} gate" if "gates" in miss else "any gate"
     families = f" on {listed(miss['families'])}" if "families" in miss else ""
-    return f"{knobs}may miss {gates}{families}: {miss.get('reason')}."
+    limits = miss.get("up_to")
+    sizes = "".join(f" up to {flag}={most}" for flag, most in limits.items()) if isinstance(limits, dict) else ""
+    return f"{knobs}may miss {gates}{families}{sizes}: {miss.get('reason')}."

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import math
 import statistics
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,8 @@ from klab.worker.subject import Subject
 from klab.worker.timing import Stopwatch, calls_per_sample
 
 _PEAK_SIZE = 8192
-_SAMPLES = 15
+_SAMPLES = 9
+_SETTLING_S = 0.4
 _OPERANDS = {
     "fp32": torch.float32,
     "tf32": torch.float32,
@@ -53,7 +55,7 @@ def _copy_seconds(moved: int, device: torch.device, cache: str) -> float:
     count = max(1, moved // 8)
     calls = calls_per_sample(4 * count, device)
     inputs = [(torch.randn(count, device=device),) for _ in range(calls if cache == "cold" else 1)]
-    return _median(Stopwatch(torch.neg, inputs * (calls // len(inputs)), device, cache), replay=True)
+    return _lowest_median(Stopwatch(torch.neg, inputs * (calls // len(inputs)), device, cache), replay=True)
 
 
 def _product_seconds(kind: str, device: torch.device) -> float:
@@ -66,12 +68,17 @@ def _product_seconds(kind: str, device: torch.device) -> float:
         else:
             torch.mm(a, b.mT, out=out)
 
-    return _median(Stopwatch(multiply, [()], device, "warm"), replay=False)
+    return _lowest_median(Stopwatch(multiply, [()], device, "warm"), replay=False)
 
 
-def _median(stopwatch: Stopwatch, replay: bool) -> float:
+def _lowest_median(stopwatch: Stopwatch, replay: bool) -> float:
+    """The lowest of several medians: transfers can be a sixth slower for a while, and a floor is kept for good."""
     stopwatch.prepare_device_clock(replay)
-    return statistics.median(stopwatch.sample("device")["seconds"] for _ in range(_SAMPLES))
+    medians: list[float] = []
+    deadline = time.monotonic() + _SETTLING_S
+    while not medians or time.monotonic() < deadline:
+        medians.append(statistics.median(stopwatch.sample("device")["seconds"] for _ in range(_SAMPLES)))
+    return min(medians)
 
 
 def _remembered(device: torch.device, what: tuple[Any, ...], measure_now: Callable[[], float]) -> float:

@@ -86,6 +86,7 @@ def _declared_miss(variant: Variant, case: Any, gate: Gate) -> str | None:
             gate.tier in miss.get("gates", [gate.tier])
             and family in miss.get("families", [family])
             and all(knobs.get(knob) in values for knob, values in miss.get("when", {}).items())
+            and all(getattr(case, flag) <= most for flag, most in miss.get("up_to", {}).items())
         ):
             return str(miss["reason"])
     return None

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -38,6 +39,7 @@ class Subject:
     def variant(self, case: Any) -> loading.Variant:
         with self.device:
             ref = loading.route(self.ref.source, self.spec, case) if self.ref.name == AUTO else self.ref
+        ref = replace(ref, graph=True) if self.ref.graph else ref
         return self.problem.variant(ref, case) if self.problem else loading.load_variant(ref, self.spec)
 
     def unsupported(self, case: Any) -> str | None:

@@ -145,7 +145,7 @@ def test_candidates_are_compiled_ahead_without_running(lab, monkeypatch):
 @pytest.mark.gpu
 def test_a_built_in_kernel_is_tuned_for_this_gpu(lab):
     sizes = ("--batch", 512, "--n", 16)
-    record = lab.run("tune", "cholesky", "registers", "torch", *sizes, "--budget", 60, "--json").json
+    record = lab.run("tune", "cholesky", "registers", "block", "torch", *sizes, "--budget", 60, "--json").json
     (tuning,) = record["tunings"]
     assert sum(attempt["samples"] > 0 for attempt in tuning["attempts"]) >= 3
     (route,) = json.loads((lab.root / "kernels/cholesky/tuned.json").read_bytes())["gpus"][record["machine"]["name"]]

@@ -16,3 +16,7 @@ def inputs(case):
 
 def reference(x):
     return x.clone()
+
+
+def cost(case):
+    return {"bytes": 8 * case.n}
