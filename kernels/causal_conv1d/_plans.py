@@ -1,5 +1,6 @@
 """Chooses a kernel and its grid. No choice depends on the GPU, so every card adds its sums in the same order."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from math import gcd, prod
 from typing import Any, NamedTuple
@@ -32,11 +33,8 @@ class BackwardPlan(NamedTuple):
 
 
 @lru_cache(PLANS_KEPT)
-def forward_plan(*key_and_knobs: Any) -> tuple[Any, ...]:
-    """The kernel, grid and block, x's sizes and strides, and y's strides unless they are those of x.
-
-    Both the arguments and the result are flat, which is the cheapest to look up and to unpack.
-    """
+def forward_plan(*key_and_knobs: Any) -> tuple[Callable[..., None], tuple[int, ...] | None]:
+    """The launch, and y's strides unless they are those of x. Flat arguments are the cheapest to look up."""
     p, (threads, vectors, steps) = Problem.of(key_and_knobs[:-3]), key_and_knobs[-3:]
     plain = p.x.alignment(2) == p.vector and not (p.states or p.packed)
     threads = threads or (256 if plain else 128)  # warps that take unequal times do better in small blocks
@@ -58,7 +56,7 @@ def forward_plan(*key_and_knobs: Any) -> tuple[Any, ...]:
         kernel = p.kernel("channel_first", "channel_first", [x], THREADS=threads, **defines)
         busy = ceil_div(prod(x.shape), p.vector * vectors)
     y_strides = None if x.has_strides(p.output_strides) else p.output_strides
-    return kernel, ceil_div(busy, threads), threads, *x.shape, *x.strides, y_strides
+    return kernel.prepare(ceil_div(busy, threads), threads, *x.shape, *x.strides), y_strides
 
 
 @lru_cache(PLANS_KEPT)

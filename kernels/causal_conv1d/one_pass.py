@@ -46,19 +46,16 @@ def run(
     sequences = None
     if initial_states is not None or seq_idx is not None or return_final_states:
         initial_states, seq_idx, sequences = prepare_sequences(x, initial_states, seq_idx, return_final_states)
-    kernel, grid, block, batch, dim, length, x_batch, x_channel, x_step, y_strides = forward_plan(
+    launch, y_strides = forward_plan(
         x.shape, x.stride(), x.dtype, x.data_ptr() % VECTOR_BYTES, weight.shape, weight_type,
         None if bias is None else bias.shape, activation, sequences, threads, vectors, steps,
     )  # fmt: skip
     y = x.new_empty_strided(x.shape, y_strides) if y_strides else torch.empty_like(x)
-    final_states = x.new_empty((batch, dim, weight.shape[1] - 1)) if return_final_states else None
-    kernel(
-        grid, block, x, weight, bias, initial_states, seq_idx, y, final_states,
-        batch, dim, length, x_batch, x_channel, x_step,
-    )  # fmt: skip
+    final_states = x.new_empty((*x.shape[:2], weight.shape[1] - 1)) if return_final_states else None
+    launch(x, weight, bias, initial_states, seq_idx, y, final_states)
     if final_states is None:
         return y
-    if not grid:
+    if not x.numel():
         _pass_on(initial_states, final_states)
     return y, final_states
 

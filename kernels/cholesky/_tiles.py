@@ -48,13 +48,14 @@ def factor(
     for part, part_result, part_info in in_parts(at_once, matrices, result, info):
         count = part.shape[0]
         counters = info.new_zeros((count + 1) * tiles)
-        tensors = (part, *strides, part_result, part_info, scratch, counters)
+        tensors: tuple[Any, ...] = (part, *strides, part_result, part_info, scratch, counters)
         for first in range(0, tiles, step):
             last, done = min(first + step, tiles), first * TILE
             product = None
             if first and history:
                 planes = scratch[:count, TILE:].view(torch.float16).view(count, 2, side, side)
-                product = history(*planes[:, :, done - TILE :, :done].unbind(1), (last - first) * TILE)
+                hi, lo = planes[:, :, done - TILE :, :done].unbind(1)
+                product = history(hi, lo, (last - first) * TILE)
             blocks = count * (1 + (last - first) * (2 * tiles - first - last - 1) // 2)
             launch(blocks, THREADS, *tensors, product, count, min(group, count), n, first, last, shared=_STAGES_BYTES)
     return shaped_like(a, result, info)

@@ -1,16 +1,14 @@
 """stencil for few channels, implicit_gemm for many, and torch where neither of them would win."""
 
-from functools import lru_cache
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from klab import cuda
 
-from .._conv.launching import PLANS_KEPT, ceil_div
+from .._conv.launching import ceil_div
 from ._geometry import Layer
-from ._problem import Key, Pair, Problem, key_of, tf32_allowed
+from ._problem import tf32_allowed
 from ._tiling import choose
 from .stencil import beyond_registers
 
@@ -23,41 +21,23 @@ _HEAVY_FLOPS_AN_ELEMENT = 2000
 
 
 def route(case: Any) -> str:
-    return _choose(case.layer(), getattr(torch, case.dtype), case.bias, tf32_allowed(), cuda.card())[0]
-
-
-def route_call(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Pair) -> tuple[str, str]:
-    """The variant for a call with all eight of torch's arguments and a batch of images, and the reason."""
-    return _route_key(key_of(x, weight, bias, *options), tf32_allowed())
-
-
-@lru_cache(PLANS_KEPT)
-def _route_key(key: Key, tf32: bool) -> tuple[str, str]:
-    p = Problem.of(key)
-    return _choose(p.layer, p.x.dtype, p.bias, tf32, cuda.card(p.device), scattered=p.x.strides[3] > 1)
-
-
-def _choose(
-    layer: Layer, dtype: torch.dtype, bias: bool, tf32: bool, card: cuda.Card, scattered: bool = False
-) -> tuple[str, str]:
+    layer, dtype, bias, card = case.layer(), getattr(torch, case.dtype), case.bias, cuda.card()
     narrow = dtype != torch.float32
     if _has_few_channels(layer, dtype.itemsize) and not beyond_registers(layer):
-        return "stencil", "a group has too few channels for tensor cores"
-    if not (narrow or tf32):
-        return "torch", "the cuDNN setting forbids TF32"
+        return "stencil"  # a group has too few channels for tensor cores
+    if not (narrow or tf32_allowed()):
+        return "torch"  # the cuDNN setting forbids TF32
     tiling = choose(layer, dtype.itemsize, card) if card.arch >= 80 else None
     if narrow and bias:  # torch rounds before it adds the bias, which misses the gate
-        return ("implicit_gemm" if tiling else "direct"), "torch would round twice"
+        return "implicit_gemm" if tiling else "direct"
     if tiling is None:
-        return "torch", "no tile of the implicit GEMM fits this GPU"
-    if scattered:
-        return "torch", "the columns of x are not adjacent, as in a channels-last tensor"
+        return "torch"  # no tile of the implicit GEMM fits this GPU
     if tiling.blocks < card.sm_count and tiling.stages > _LONGEST_LONELY_SUM:
-        return "torch", "the sums are long, and too few to fill the GPU"
+        return "torch"  # the sums are long, and too few to fill the GPU
     # From Hopper on, cuDNN has faster products than mma.sync. Its strided float32 kernels gain too little from them.
     if card.arch >= 90 and _is_heavy(layer) and (narrow or layer.rows.stride == layer.columns.stride == 1):
-        return "torch", "the arithmetic outweighs cuDNN's changes of layout"
-    return "implicit_gemm", "a group has enough channels for tensor cores"
+        return "torch"  # the arithmetic outweighs cuDNN's changes of layout
+    return "implicit_gemm"  # a group has enough channels for tensor cores
 
 
 def _is_heavy(layer: Layer) -> bool:

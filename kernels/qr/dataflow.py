@@ -55,6 +55,6 @@ def run(a: Tensor, *, warps: int | None = None, slots: int | None = None) -> tup
         for part, part_h, part_tau in in_parts(at_once, matrices, h, tau):
             count = part.shape[0]
             counters = a.new_zeros(count + 1, dtype=torch.int32)
-            tensors = (part, *part.stride(), part_h, part_tau, panels, words, counters)
+            tensors: tuple[Any, ...] = (part, *part.stride(), part_h, part_tau, panels, words, counters)
             kernel(count * blocks, threads, *tensors, count, min(_GROUP, count), m, n, shared=shared)
     return (h, tau) if matrices is a else (h.view(a.shape), tau.view(*a.shape[:-2], min(m, n)))

@@ -7,7 +7,7 @@ cooperative grid that is too large.
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from math import prod
 from pathlib import Path
@@ -91,6 +91,32 @@ class GpuKernel:
             error.add_note(f"while launching {self._name} with grid {grid} and block {block}")
             raise
         return None
+
+    def repeater(self, grid: Dim3, block: Dim3, scalars: Sequence[Any], shared: int) -> Callable[[Sequence[Any]], bool]:
+        """Repeats a launch that has succeeded, on other tensors. It declines all that needs the full `launch`."""
+        index, function, per_thread, pack_into = (
+            self._index,
+            self._function,
+            self._per_thread,
+            self._signature.pack_into,
+        )
+        current_device, current_stream, launch = self._current_device, self._current_stream, self._driver.launchKernel
+        (gx, gy, gz), (bx, by, bz) = grid, block
+
+        def repeat(tensors: Sequence[Any]) -> bool:
+            addresses = []
+            for tensor in tensors:
+                if tensor is not None and tensor.get_device() != index:
+                    return False
+                addresses.append(0 if tensor is None else tensor.data_ptr())
+            buffer = getattr(per_thread, "buffer", None)
+            if buffer is None or current_device() != index:
+                return False
+            pack_into(buffer.values, 0, *addresses, *scalars)
+            launch(function, gx, gy, gz, bx, by, bz, shared, current_stream(index), buffer.address, 0)
+            return True
+
+        return repeat
 
     def _prepare_thread(self) -> ArgumentBuffer:
         # A new thread has no driver context until it makes a runtime call.

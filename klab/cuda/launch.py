@@ -18,8 +18,6 @@ from .limits import Dim3
 if TYPE_CHECKING:
     import torch
 
-_Launcher = Callable[[Dim3, Dim3, Sequence[Any], int, bool], None]
-
 
 @dataclass(frozen=True)
 class Launch:
@@ -55,7 +53,7 @@ class Kernel:
 
     def __init__(self, source: Path, name: str, defines: dict[str, int | str | bool]) -> None:
         self.source, self.name, self.defines = Path(source).resolve(), name, defines
-        self._launchers: dict[torch.device, _Launcher] = {}
+        self._loaded: dict[torch.device, GpuKernel | HostKernel | None] = {}
 
     def __repr__(self) -> str:
         return f"Kernel({self.source.name}, {self.name}, {self.defines})"
@@ -81,18 +79,37 @@ class Kernel:
             raise TypeError(f"{self.name}: no argument is a tensor, so there is no device to launch on")
         for launches in _observers:
             launches.append(Launch(self.source, self.name, dict(self.defines), grid, block, shared, device.type))
-        launcher = self._launchers.get(device)
-        if launcher is None:
-            launcher = self._launchers.setdefault(device, self._load(device))
-        launcher(grid, block, args, shared, cooperative)
+        loaded = self._loaded.get(device) or self._loaded.setdefault(device, self._load(device))
+        if loaded:
+            loaded.launch(grid, block, args, shared, cooperative)
 
-    def _load(self, device: torch.device) -> _Launcher:
+    def prepare(
+        self, grid: int | Sequence[int], block: int | Sequence[int], *scalars: float, shared: int = 0
+    ) -> Callable[..., None]:
+        """A launch that takes only the kernel's leading pointers, and costs the host less on a GPU.
+
+        Only its first call on a device checks types, so keep one for each combination of dtypes.
+        """
+        repeat: Callable[[Sequence[Any]], bool] | None = None
+
+        def launch(*tensors: torch.Tensor | None) -> None:
+            nonlocal repeat
+            if repeat and not _observers and repeat(tensors):
+                return
+            self(grid, block, *tensors, *scalars, shared=shared)
+            device = next(tensor.device for tensor in tensors if tensor is not None)
+            if isinstance(loaded := self._loaded.get(device), GpuKernel) and 0 not in _dim3(grid):
+                repeat = loaded.repeater(_dim3(grid), _dim3(block), scalars, shared)
+
+        return launch
+
+    def _load(self, device: torch.device) -> GpuKernel | HostKernel | None:
         if device.type == "cuda":
-            return GpuKernel(self.source, self.name, self.defines, device).launch
+            return GpuKernel(self.source, self.name, self.defines, device)
         if device.type == "cpu":
-            return HostKernel(self.source, self.name, self.defines, device).launch
+            return HostKernel(self.source, self.name, self.defines, device)
         if device.type == "meta":
-            return lambda *_: None
+            return None
         raise TypeError(f"{self.name}: tensors must be on cuda, cpu or meta, not {device}")
 
 

@@ -67,7 +67,7 @@ class Signature:
         )
         formats = [self._format(position) for position in range(len(self.parameters))]
         slots = "".join(f"{code}{SLOT_BYTES - struct.calcsize('<' + code)}x" for code in formats)
-        self._pack_into = struct.Struct("<" + slots).pack_into
+        self.pack_into = struct.Struct("<" + slots).pack_into
         self._accepted_types: set[tuple[type, ...]] = set()
 
     def pack(self, buffer: ArgumentBuffer, args: Sequence[Any], device: torch.device) -> None:
@@ -88,7 +88,7 @@ class Signature:
             else:
                 raise TypeError(f"{self._describe(position)} takes a {dtypes[0]} tensor, not {tensor.dtype}")
         try:
-            self._pack_into(buffer.values, 0, *values)
+            self.pack_into(buffer.values, 0, *values)
         except (struct.error, OverflowError):
             self._check_ranges(values)
             raise

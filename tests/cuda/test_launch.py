@@ -26,6 +26,21 @@ def test_the_signature_sees_through_macros(device, name, dtype):
         k(2, 32, x, y.double(), 2, 50)
 
 
+def test_a_prepared_launch_follows_new_tensors_and_keeps_its_checks(device):
+    launch = axpy.prepare(2, 32, 3, 50)
+    with pytest.raises(TypeError, match=r"takes a torch\.float32 tensor"):
+        launch(torch.ones(50, device=device), torch.ones(50, device=device).double())
+    for value in range(3):
+        x, y = torch.full((50,), float(value), device=device), torch.ones(50, device=device)
+        launch(x, y)
+        assert y.tolist() == [3 * value + 1] * 50
+    with pytest.raises(TypeError, match="is on meta"):
+        launch(x, y.to("meta"))
+    with cuda.observe() as launches:
+        launch(x, y)
+    assert [seen.name for seen in launches] == ["axpy"]
+
+
 def test_scalars_arrive_at_their_width(device):
     out = torch.zeros(8, dtype=torch.float64, device=device)
     for anything in (None, out.bool()):

@@ -129,9 +129,9 @@ def test_tensor_cores_follow_the_cudnn_setting():
     dense, depthwise = spec.SUITE[0], spec.SUITE[-1]
     with torch.device("meta"):
         inputs = spec.inputs(dense)
-    assert auto.route(dense) == auto.route_call(*inputs)[0] == "implicit_gemm"
+    assert auto.route(dense) == "implicit_gemm"
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        assert auto.route_call(*inputs) == ("torch", "the cuDNN setting forbids TF32")
+        assert auto.route(dense) == "torch"
         assert auto.route(replace(dense, dtype="float16")) == "implicit_gemm"
         assert auto.route(depthwise) == "stencil"
         with pytest.raises(ValueError, match="forbids"):
@@ -143,9 +143,6 @@ def test_auto_hands_over_only_what_torch_does_better_and_gets_right():
     assert {auto.route(case) for case in spec.SUITE} == {"implicit_gemm", "stencil"}
     assert auto.route(lonely) == auto.route(spec.Case(32, 256, 256, 32, 32, padding=(1, 1))) == "torch"
     assert auto.route(replace(lonely, dtype="bfloat16", bias=True)) == "implicit_gemm"
-    with torch.device("meta"):
-        x, *rest = spec.inputs(spec.SUITE[0])
-    assert auto.route_call(x.contiguous(memory_format=torch.channels_last), *rest)[0] == "torch"
 
 
 def test_verify_passes_every_variant(lab):

@@ -45,10 +45,13 @@ class Kernel:
         if device is None or device.type != "cuda":
             raise TypeError(f"{self.name} needs tensors on a GPU")
         with torch.cuda.device(device):
-            launch = self._per_thread.launch = self._prepare(device, args)
+            launch = self._per_thread.launch = self._set_up(device, args)
             launch(grid, block, args, shared, cooperative)
 
-    def _prepare(self, device: torch.device, first_args: Sequence[Any]) -> Callable[..., bool]:
+    def prepare(self, grid: Any, block: Any, *scalars: float, shared: int = 0) -> Callable[..., None]:
+        return lambda *tensors: self(grid, block, *tensors, *scalars, shared=shared)
+
+    def _set_up(self, device: torch.device, first_args: Sequence[Any]) -> Callable[..., bool]:
         from cuda.bindings import driver
 
         index = device.index
@@ -61,7 +64,7 @@ class Kernel:
         buffer = ArgumentBuffer(len(signature.parameters))
         signature.pack(buffer, first_args, device)  # says what is wrong with them, if anything
         enqueue, current_device = enqueuer(function, index, buffer, most_shared), torch._C._cuda_getDevice
-        pointers, pack_into, slots = signature._pointers, signature._pack_into, buffer.values
+        pointers, pack_into, slots = signature._pointers, signature.pack_into, buffer.values
 
         def launch(grid: Any, block: Any, args: Sequence[Any], shared: int, cooperative: bool) -> bool:
             values = list(args)
