@@ -13,7 +13,7 @@ from klab.catalog.python_text import Edit, PythonText
 from klab.export import embedding, leaderboards
 from klab.export.entry import Entry, Routing
 from klab.export.origins import Origins
-from klab.export.python.finding import RUNTIME, Finder
+from klab.export.python.finding import RUNTIME, Finder, Place
 from klab.export.python.linking import Program, Symbol
 from klab.export.python.modules import Library, Member
 from klab.export.python.naming import choose_names
@@ -52,6 +52,8 @@ def bundle(origins: Origins, routing: Routing, target: Target) -> Bundle:
         sources = {name: leaderboards.cuda_without_banned_comments(text) for name, text in sources.items()}
     program = _linked(origins, entry, {**texts, embedding.SOURCES_MODULE: embedding.as_module(sources)})
 
+    if sources and target.launch == "default":
+        program.keep(Place(RUNTIME / _LAUNCHERS["current"]), "DEFAULT_QUEUE_ONLY")
     root = program.resolve(entry.root)
     assert isinstance(root, Member)
     names = choose_names(program, {root: target.offered}, _RESERVED)

@@ -26,7 +26,7 @@ class Trial:
         self.copy = folder / "exported_file.py"
         self.copy.write_bytes(text.encode())
         folders = [str(own) for own in (*origins.importable_folders, Path.cwd())]
-        arguments = ", ".join(map(repr, (str(self.copy), folders, made.launcher, target.launch, lab.on_cpu)))
+        arguments = ", ".join(map(repr, (str(self.copy), folders, made.launcher, lab.on_cpu)))
         self._loader = lab.scratch / "load_exported.py"
         self._loader.write_text(
             "from klab.export.sandbox import load as _load\n"
@@ -80,8 +80,9 @@ class Trial:
         return parse_variant(str(self._loader), self._lab.kernel.source)
 
     def _new_record(self, command: str) -> Record:
-        self._lab.record = replace(self._lab.record, command=command, results=[], notices=[], comparisons=[])
-        return self._lab.record
+        lab = self._lab
+        lab.record = replace(lab.record, command=command, results=[], notices=[], comparisons=[], sources={})
+        return lab.record
 
     def _shown(self, message: str) -> str:
         return message.replace(str(self.copy), self._name)

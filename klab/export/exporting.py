@@ -67,7 +67,7 @@ def export(lab: Lab, request: Request) -> Outcome:
         elif not lab.on_cpu:
             local = tuned.tuned_routes(lab, ref.source, here) if ref.name == AUTO and gpu != here else None
             outcome.ab = trial.compare(request.budget_s)
-            _judge_times(lab, outcome, outcome.ab, plan, local)
+            judge_times(lab, outcome, outcome.ab, plan, local)
     _deliver(outcome, request, text)
     return outcome
 
@@ -88,7 +88,7 @@ def _headed(made: Bundle, lab: Lab, ref: VariantRef, request: Request) -> str:
     return output.with_header(made.code, directives, remarks)
 
 
-def _judge_times(
+def judge_times(
     lab: Lab, outcome: Outcome, record: Record, plan: planning.Plan, local: dict[tuned.Shape, str] | None
 ) -> None:
     """`local` has this GPU's tuned routes, if the file has those of another."""

@@ -20,7 +20,7 @@ _ABSENT = ("klab", "cupy", "cupyx", "cupy_backends")
 
 
 def load(
-    around: dict[str, Any], file: str, own_folders: list[str], launcher: dict[str, str], launch: str, on_cpu: bool
+    around: dict[str, Any], file: str, own_folders: list[str], launcher: dict[str, str], on_cpu: bool
 ) -> ModuleType:
     """`around` has the names of a KernelBench task, which its solutions may use."""
     path, module = Path(file), ModuleType("submission")
@@ -31,7 +31,7 @@ def load(
     exec(compile(path.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     if launcher and on_cpu:
         _launch_on_cpu({own: getattr(module, name) for own, name in launcher.items()}, path.with_suffix(".compiled"))
-    elif launcher and launch == "default":
+    elif "DEFAULT_QUEUE_ONLY" in launcher:
         # Called on another stream, its kernels would start before their counters are zeroed, and could hang.
         streams.current_stream = _on_default_stream_only
     return module

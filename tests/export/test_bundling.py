@@ -147,6 +147,16 @@ def test_what_cannot_be_bundled_is_refused_with_its_place(lab, text, said):
     assert "mine.py:2: this cannot be exported" in str(refusal.value) and said in str(refusal.value)
 
 
+def test_a_submission_keeps_its_entry_point_and_gets_its_settings(lab, monkeypatch):
+    lab.kernel()
+    monkeypatch.setenv("FACTOR", "1")
+    text = "import os\nFACTOR = int(os.environ['FACTOR'])\ndef run(x): return x\n"
+    path = lab.write("sub.py", text + "def custom_kernel(data): return FACTOR * run(data)")
+    assert run_text(bundled(lab, f"{path}:FACTOR=3"), 5) == 15
+    with pytest.raises(UsageError, match="cannot turn into ModelNew"):
+        bundled(lab, str(path), offered="ModelNew")
+
+
 def test_only_comments_lose_the_banned_word():
     python = 'def f():\n  """A Stream."""\n  # One sentence\n  # upstream.\n  return "# stream"  # stream\n# kept\n'
     assert leaderboards.python_without_banned_comments(python) == 'def f():\n  \n  return "# stream"\n# kept\n'

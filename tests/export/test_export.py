@@ -4,6 +4,7 @@ import json
 import re
 import runpy
 import shlex
+from types import SimpleNamespace
 
 import pytest
 from support import DOUBLE_SPEC, ROOT, Bench
@@ -11,6 +12,11 @@ from support import DOUBLE_SPEC, ROOT, Bench
 from klab.catalog.flags import rebuild
 from klab.catalog.kernels import find_kernel, kernel_names
 from klab.catalog.loading import load_spec
+from klab.catalog.variants import VariantRef
+from klab.export.entry import Routing
+from klab.export.exporting import Outcome, judge_times
+from klab.export.planning import Plan
+from klab.records import Check, Comparison, Record, Result, Status, Verdict
 from klab.tuning.routes import shape_of
 from klab.workspace import Workspace
 
@@ -101,6 +107,27 @@ def test_bad_requests_write_nothing(lab, arguments, said):
     lab.kernel(small=SMALL)
     assert said in lab.run("export", "double", *arguments, *CPU, status=2).stderr
     assert sorted(path.name for path in lab.root.rglob("*.py")) == ["small.py", "spec.py"]
+
+
+@pytest.mark.parametrize(
+    ("route", "interval", "expected"),
+    [
+        ("warp", [0.9, 1.019], (False, False, False)),
+        ("warp", [1.0, 1.03], (False, True, False)),
+        ("warp", [1.021, 1.03], (True, False, False)),
+        (None, [1.021, 1.03], (True, False, False)),
+        ("side", [1.4, 1.5], (False, False, True)),
+    ],
+)
+def test_a_loss_of_time_fails_on_the_same_route_and_is_a_cost_on_another(lab, route, interval, expected):
+    kernel = find_kernel("qr", Workspace(lab.root))
+    warp, side = (VariantRef(name, name, kernel.source) for name in ("warp", "side"))
+    record, outcome = Record("ab", "qr", [], [], "", 0), Outcome("qr", "auto", launch="default")
+    record.results = [Result("", kernel.suite[0], "small", Check(Status.PASS, route=taken)) for taken in (None, route)]
+    record.comparisons = [Comparison("small", 9, interval[1], interval, Verdict.INCONCLUSIVE, 0, 1)]
+    plan = Plan(Routing.only(warp), left_out={"side": "it names a stream"}, own_choices=[warp, side])
+    judge_times(SimpleNamespace(kernel=kernel), outcome, record, plan, None)
+    assert (bool(outcome.failures), bool(outcome.notices), bool(outcome.costs)) == expected
 
 
 def test_built_in_specs_know_their_cases_from_the_inputs(lab):

@@ -42,7 +42,8 @@ def _qualified(symbol: Symbol) -> Iterator[str]:
         assert symbol.place.file
         owner = symbol.place.file.parent.name if symbol.place.folders else symbol.place.file.stem
         owner = "cuda" if symbol.place.is_klab else owner
-    owner = "".join(letter if f"x{letter}".isidentifier() else "_" for letter in owner).strip("_0123456789") or "own"
+    letters = "".join(letter if f"x{letter}".isidentifier() else "_" for letter in owner)
+    owner = letters.lstrip("_0123456789") or "own"
     bare = own.lstrip("_")
     if bare[:1].isupper() and not bare.isupper():
         name = owner.title().replace("_", "") + bare

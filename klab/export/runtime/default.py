@@ -7,6 +7,8 @@ from klab.cuda.signature import ArgumentBuffer
 
 from .through_driver import driver_enqueuer
 
+DEFAULT_QUEUE_ONLY = True  # for harnesses that would otherwise call it on another
+
 
 def enqueuer(function: Any, index: int, buffer: ArgumentBuffer, most_shared: int) -> Callable[..., None]:
     return driver_enqueuer(function, buffer, None)
