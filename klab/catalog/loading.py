@@ -30,7 +30,7 @@ class Variant:
     run: Callable[..., Any]
     module: ModuleType | None = None
     misses: list[dict[str, Any]] = field(default_factory=list)
-    is_submission: bool = False  # it is called through `custom_kernel`
+    is_submission: bool = False  # it is written for another harness: it has `custom_kernel` or `ModelNew`
 
     @property
     def knobs(self) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def _load_plainly(ref: VariantRef, spec: ModuleType) -> Variant:
     module = _import_file(ref.file, ref.source) if ref.file else _import(ref.source, ref.name)
     entry = entry_points.entry_of(module, run_first=ref.file is None or bool(ref.knobs))
     run = entry_points.as_run(module, entry, spec)
-    return Variant(ref, run, module, getattr(module, "MISSES", []), entry == entry_points.CUSTOM_KERNEL)
+    return Variant(ref, run, module, getattr(module, "MISSES", []), entry != entry_points.RUN)
 
 
 def route(source: KernelSource, spec: ModuleType, case: Any) -> VariantRef:

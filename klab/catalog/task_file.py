@@ -50,6 +50,8 @@ def read(path: Path) -> TaskFile:
     except UsageError as error:
         document.refuse(("ranking_by",), str(error).removesuffix("."))
     timeout_s = top.get("ranked_timeout", _DEFAULT_TIMEOUT_S)
+    if isinstance(timeout_s, str) and timeout_s.strip().isdecimal():
+        timeout_s = float(timeout_s)
     if not (isinstance(timeout_s, int | float) and timeout_s > 0):
         document.refuse(("ranked_timeout",), f"ranked_timeout must be a number of seconds, not {timeout_s!r}")
     config = top.get("config")

@@ -1,6 +1,7 @@
 """Runs a GPU MODE problem's own evaluator on a submission, in a folder laid out as the server lays it out."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from klab.runner.lab import Lab
 
 # The evaluator writes its results to an inherited file descriptor, and looks for its files in the current folder.
 _SCRIPT = 'cd "$1" && exec "$2" "./$3" leaderboard ../cases 3>../results </dev/null'
+_RAISED = re.compile(r"^[\w.]*(?:Error|Exception)\b.*", re.MULTILINE)
 _LOOK_EVERY_S = 0.5
 _KEPT_CHARACTERS = 300
 
@@ -57,12 +59,13 @@ def evaluate(
     try:
         while not process.ended and time.monotonic() < deadline:
             process.receive(_LOOK_EVERY_S)
-        last_words = process.take_output().strip().rpartition("\n")[2][-_KEPT_CHARACTERS:]
+        printed = process.take_output().strip()
     finally:
         process.kill(wait_s=10)
     values = _values((outer / "results").read_text(errors="replace"))
     if not process.ended:
         return Evaluation(values, f"the evaluator did not finish in {limit_s:g} s (ranked_timeout)", True)
+    last_words = (_RAISED.findall(printed) or [printed.rpartition("\n")[2]])[-1][:_KEPT_CHARACTERS]
     cause = values.get("error") or last_words or "it gave no time for this case"
     return Evaluation(values, f"the evaluator ended with status {process.exit_code}: {cause}", False)
 

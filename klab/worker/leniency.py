@@ -1,4 +1,4 @@
-"""A `custom_kernel` file is judged as its leaderboard would judge it. What klab asks beyond that only warns."""
+"""A `custom_kernel` or `ModelNew` file is judged as its leaderboard would. What klab asks beyond that only warns."""
 
 from typing import Any
 

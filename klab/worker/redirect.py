@@ -49,13 +49,14 @@ class _Survey(TorchFunctionMode):
     calls = elements = size = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.calls += 1
-        if self.calls > _MOST_SURVEYED_CALLS:
-            raise TimeoutError
         result = func(*args, **(kwargs or {}))
         if isinstance(result, Tensor):
             self.elements = max(self.elements, result.numel())
             self.size = max(self.size, result.numel() * result.element_size())
+            self.calls += 1
+            # Only here, since a call that returns no tensor may be restoring a setting such as grad mode.
+            if self.calls == _MOST_SURVEYED_CALLS:
+                raise TimeoutError
         return result
 
 

@@ -58,6 +58,8 @@ class Stopwatch:
     ) -> None:
         self.inputs, self._spare = inputs, spare
         self._arguments = [spare(one) for one in inputs]
+        # Such as a key-value cache, whose state is more than tensors: only a new copy restores it.
+        self._has_objects = any(isinstance(item, torch.nn.Module) for one in inputs for item in one)
         self.input_fingerprints: list[str] = []  # from before the first call
         self._run, self._device, self._cold = run, device, cache == "cold"
         self._outputs: list[Any] = []
@@ -98,7 +100,7 @@ class Stopwatch:
         self._waits = self._waits_for_gpu() and self._waits_for_gpu()  # the host can be held up once by chance
         if self._waits:
             return None
-        if not replay or self._last["seconds"] > _LONGEST_REPLAYED_CALL_S:
+        if not replay or self._has_objects or self._last["seconds"] > _LONGEST_REPLAYED_CALL_S:
             return "queued"
         stream, graph = _capture_stream(self._device), torch.cuda.CUDAGraph()
         call = self._one_call()
@@ -162,6 +164,8 @@ class Stopwatch:
         return partial(self._run, *self._spare(self.inputs[0]))
 
     def _restore(self) -> None:
+        if self._has_objects:
+            self._arguments = [self._spare(one) for one in self.inputs]
         with torch.no_grad():
             for used, original in zip(tensors_in(self._arguments), tensors_in(self.inputs), strict=True):
                 if used is not original:

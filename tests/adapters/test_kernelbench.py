@@ -112,3 +112,18 @@ def test_solutions_are_matched_by_level_and_never_by_guess(lab, write_task):
     lab.write("mine/1_other.py", RIGHT)
     with pytest.raises(UsageError, match="Both"):
         task_folders.pairs(lab.root / "tasks/level1", lab.root / "mine")
+
+
+def test_sizing_up_a_deep_model_leaves_grad_mode_alone():
+    import torch
+
+    from klab.worker.redirect import largest_tensor
+
+    for layers in range(1, 8):  # so that the survey is cut short at every kind of call
+        assert (
+            largest_tensor(lambda n=layers: [*map(torch.ones, range(n)), *(torch.nn.Linear(3, 5) for _ in range(300))])[
+                0
+            ]
+            == 15
+        )
+        assert torch.is_grad_enabled()

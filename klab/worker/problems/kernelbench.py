@@ -103,7 +103,7 @@ class KernelBenchSpec(ProblemSpec):
             with redirected(self.device):
                 module = loading.guarded(lambda: task_modules.load(file, changes, vars(task)))
             entry_points.entry_of(module, run_first=False)
-        return loading.Variant(ref, lambda *inputs, **knobs: self._call(named, *inputs, **knobs), module)
+        return loading.Variant(ref, partial(self._call, named), module, is_submission=hasattr(module, MODEL_NEW))
 
     def _call(self, named: "_Named | None", sizes: Any, *inputs: Any, **knobs: Any) -> Any:
         run = self._built(named, sizes)
