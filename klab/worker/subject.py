@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -51,7 +52,13 @@ class Subject:
         """The function that a user of this variant would call on the case's inputs."""
         variant = self.variant(case)
         run = partial(variant.run, **variant.ref.knobs) if variant.ref.knobs else variant.run
-        return redirected(self.device)(run) if variant.is_submission and self.device.type != "cuda" else run
+        return redirected(self.device)(run) if self._needs_redirecting(variant) else run
+
+    def _needs_redirecting(self, variant: loading.Variant) -> bool:
+        """It costs microseconds an operation, so a variant gets it only where its baseline does or it names CUDA."""
+        if self.device.type == "cuda" or not variant.is_submission or variant.ref.source.is_kernelbench:
+            return False  # a task's spec redirects both sides itself
+        return bool(self.problem) or b"cuda" in Path(str(getattr(variant.module, "__file__", ""))).read_bytes()
 
     def inputs(self, case: Any, seed: int) -> Inputs:
         """Fresh inputs. The spec makes them with the default device and generator, which are set here."""

@@ -97,7 +97,9 @@ class KernelBenchSpec(ProblemSpec):
         ref, task = named.ref, self._module(sizes)
         assert ref.file
         file, module = ref.file, task
-        if ref.name != COMPILED:
+        if ref.name == COMPILED:
+            torch.compile(task.Model.forward)  # loads the compiler now; within a call it would look like a launch
+        else:
             # KernelBench runs a solution in its task's namespace, and many repeat the task's sizes.
             changes = {name: (self._task.sizes[name], value) for name, value in self._task.changes(sizes).items()}
             with redirected(self.device):
