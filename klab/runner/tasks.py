@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import queue
+import signal
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -52,7 +53,7 @@ def bench(pairs: list[Pair], request: Request, progress: Progress) -> TaskBoard:
     done: dict[str, TaskResult] = {}
     progress.plan(len(pairs))
     progress.step("starting")
-    with contextlib.suppress(KeyboardInterrupt):
+    try:
         for device in request.devices:
             # Daemons, so that Ctrl-C need not wait for a kernel. Workers die with this process.
             threading.Thread(target=_serve, args=(device, request, waiting, finished), daemon=True).start()
@@ -61,6 +62,8 @@ def bench(pairs: list[Pair], request: Request, progress: Progress) -> TaskBoard:
                 raise result
             done[result.task] = result
             progress.step(result.task)
+    except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C must not cost the results so far
     results = [done[pair.name] for pair in pairs if pair.name in done]
     return TaskBoard(results, len(pairs), partial=len(done) < len(pairs))
 
