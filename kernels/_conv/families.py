@@ -1,7 +1,7 @@
 """The families of inputs of all three convolutions."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, cast
 
 import torch
 from torch import Tensor
@@ -12,6 +12,10 @@ Dtype = Literal["float32", "float16", "bfloat16"]
 ITEM_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
 _SCALES = {"huge": 1e15, "tiny": 1e-15}
 _OFFSET = 100.0
+
+
+def dtype_of(x: Tensor) -> Dtype:
+    return cast(Dtype, str(x.dtype).removeprefix("torch."))
 
 
 def require_range(family: str, dtype: str) -> None:

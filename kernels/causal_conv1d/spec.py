@@ -12,7 +12,17 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from .._conv.families import ITEM_BYTES, Dtype, Family, activations, biases, parameters, remarks, require_range
+from .._conv.families import (
+    ITEM_BYTES,
+    Dtype,
+    Family,
+    activations,
+    biases,
+    dtype_of,
+    parameters,
+    remarks,
+    require_range,
+)
 from .._conv.gates import rounded_once
 from ._gates import gates
 from ._reference import Arguments
@@ -89,13 +99,21 @@ def inputs(case: Case) -> tuple[Any, ...]:
     return given[: max(3, last_set + 1)]
 
 
+def published(case: Case) -> bool:
+    """The leaderboard has no options and one family."""
+    return case == Case(case.batch, case.dim, case.length, case.width)
+
+
 def case_of(*given: Any) -> Case:
     a = Arguments(*given)
     channel_last = a.x.stride(1) == 1 and a.x.stride(2) > 1
+    batch, dim, length = a.x.shape
     return Case(
-        *a.x.shape,
+        batch,
+        dim,
+        length,
         width=a.weight.shape[1],
-        dtype=str(a.x.dtype).removeprefix("torch."),
+        dtype=dtype_of(a.x),
         layout="channel-last" if channel_last else "channel-first",
         activation="silu" if a.activation else "none",
         bias=a.bias is not None,

@@ -46,6 +46,9 @@ def factor(
     for first in range(0, n, block):
         last = min(first + block, n)
         corner, failed_at = torch.linalg.cholesky_ex(work[:, first:last, first:last])
+        # cuSOLVER's batched routine reports no failure for a NaN pivot.
+        has_nan, at = corner.diagonal(dim1=1, dim2=2).isnan().max(dim=1)
+        failed_at = torch.where((failed_at == 0) & has_nan, at.int() + 1, failed_at)
         info = torch.where((info == 0) & (failed_at > 0), failed_at + first, info)
         work[:, first:last, first:last] = corner
         if last < n:

@@ -61,8 +61,10 @@ struct FactorSpace {
   SplitOctet solved;
 };
 
-// Also writes `corner`, unless it is null; `results` is room for eight Octets. A warp returns as soon as its own rows
-// are finished. The last one returns the first column whose pivot is not positive, counted from 1, or else 0.
+// Also writes `corner`, unless it is null; `results` is room for eight Octets. The last warp returns the first column
+// whose pivot is not positive, counted from 1, or else 0. With LEAVE_EARLY a warp returns as soon as its own rows are
+// finished; compute-sanitizer then loses track of the barriers, so the block must share nothing more afterwards.
+template <bool LEAVE_EARLY>
 __device__ __forceinline__ int factor_diagonal(Tile& tile, FactorSpace& space, Octet* results, SplitOctet* corner) {
   const int octets = lower_octets(), row = tile_row(threadIdx.x & 1), run = threadIdx.x >> 1 & 1;
   int failed_at = 0;
@@ -70,7 +72,7 @@ __device__ __forceinline__ int factor_diagonal(Tile& tile, FactorSpace& space, O
   // The current octet is always moved to the front, so the loop needs no unrolling and stays in the instruction cache.
 #pragma unroll 1
   for (int octet = 0;; ++octet) {
-    const int threads_left = THREADS - 32 * (octet / 2);
+    const int threads_left = LEAVE_EARLY ? THREADS - 32 * (octet / 2) : THREADS;
     klab::barrier_sync(1, threads_left);
     float x[8];
     space.raw.read(row, x);
@@ -103,6 +105,7 @@ __device__ __forceinline__ int factor_diagonal(Tile& tile, FactorSpace& space, O
     for (int later = 1; later < 8; ++later) subtract_rank_eight(tile.c[later - 1], tile.c[later], own, theirs[later]);
     space.raw.post(tile.c[0]);
   }
+  for (int barrier = 2 * octets; !LEAVE_EARLY && barrier < 16; ++barrier) klab::barrier_sync(1, THREADS);
   __syncwarp();
 #pragma unroll
   for (int octet = 0; octet < 8; ++octet)

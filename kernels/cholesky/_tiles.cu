@@ -141,7 +141,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3)
   const bool has_successor = i + 1 < tiles;
   Octet* results = reinterpret_cast<Octet*>(steps.stages[~j & 1]);
   const int failed_at =
-      has_diagonal ? factor_diagonal(diagonal, shared.space, results, has_successor ? corners[i] : nullptr) : 0;
+      has_diagonal ? factor_diagonal<true>(diagonal, shared.space, results, has_successor ? corners[i] : nullptr) : 0;
   if (has_below && threadIdx.x == 0) klab::store_release(published.progress + i, j + 1);
   if (has_diagonal) {
     if (has_successor) __syncthreads();

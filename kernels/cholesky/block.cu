@@ -5,8 +5,8 @@
 #include "_tile_factor.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, TILES == 1 ? 6 : 3)
-    cholesky_block(const float* input, long long matrix_stride, long long row_stride, long long column_stride, float* l,
-                   int* info, int n) {
+    cholesky_block(const float* input, float* l, int* info, long long matrix_stride, long long row_stride,
+                   long long column_stride, int n) {
   __shared__ FactorSpace space;
   __shared__ Octet results[8];
   __shared__ Scales scales[TILES];
@@ -25,7 +25,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, TILES == 1 ? 6 : 3)
   scales[0].compute(a, 0, 0);
   __syncthreads();
   first.scale(scales[0].rows, scales[0].rows);
-  int failed_at = factor_diagonal(first, space, results, TILES == 2 ? corner : nullptr);
+  int failed_at = factor_diagonal<TILES == 1>(first, space, results, TILES == 2 ? corner : nullptr);
   first.store_factor(l, n, scales[0], results);
 
   if constexpr (TILES == 2) {
@@ -37,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, TILES == 1 ? 6 : 3)
     solve_below(below, reinterpret_cast<const Corner&>(corner), operand);
     __syncthreads();
     subtract_product(second, LeftRows(operand), operand, lower_octets());
-    const int failed_later = factor_diagonal(second, space, results, nullptr);
+    const int failed_later = factor_diagonal<true>(second, space, results, nullptr);
     second.store_factor(l, n, lower, results);
     below.store_factor(l, n, lower, results);
     if (!failed_at && failed_later) failed_at = TILE + failed_later;

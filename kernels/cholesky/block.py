@@ -1,8 +1,11 @@
 """A block factors a matrix of up to 128 × 128 in its registers, with its updates on tensor cores."""
 
+from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from . import _tiles
@@ -16,13 +19,16 @@ def unsupported(case: Any) -> str | None:
     return f"it takes n up to {LARGEST}" if case.n > LARGEST else _tiles.unsupported(case)
 
 
+@lru_cache(maxsize=1024)
+def _plan(shape: torch.Size, strides: tuple[int, ...], aligned: bool, dtype: torch.dtype) -> Callable[..., None]:
+    batch, n, _ = shape
+    if n > LARGEST:
+        raise ValueError(f"block takes n up to {LARGEST}, not {n}")
+    kernel = _tiles.kernel(_SOURCE, "cholesky_block", n, strides, aligned, TILES=1 + (n > _tiles.TILE))
+    return kernel.prepare(batch if n else 0, _tiles.THREADS, *strides, n)
+
+
 def run(a: Tensor) -> tuple[Tensor, Tensor]:
     matrices, factor, info = allocate(a)
-    batch, n, _ = matrices.shape
-    if n:
-        strides = matrices.stride()
-        kernel = _tiles.kernel(
-            _SOURCE, "cholesky_block", n, strides, matrices.data_ptr() % 8 == 0, TILES=1 + (n > _tiles.TILE)
-        )
-        kernel(batch, _tiles.THREADS, matrices, *strides, factor, info, n)
+    _plan(matrices.shape, matrices.stride(), matrices.data_ptr() % 8 == 0, a.dtype)(matrices, factor, info)
     return shaped_like(a, factor, info)

@@ -25,7 +25,7 @@ __device__ __forceinline__ void stage(float* staged, const float* a, long long m
   const int whole = PACKED ? entries & ~3 : 0;
 #pragma unroll 8
   for (unsigned i = 4 * threadIdx.x; i < whole; i += 128)
-    if (VECTOR == 1 || i % N <= i / N % N) klab::cp_async_16(staged + place_of(i), a + i);
+    if (i % N <= i / N % N || i % N + 4 > N) klab::cp_async_16(staged + place_of(i), a + i);
   for (unsigned i = whole + threadIdx.x; i < entries; i += 32) {
     const int matrix = i / (N * N), row = i / N % N, column = i % N;
     if (column <= row)
@@ -51,8 +51,8 @@ __device__ __forceinline__ void unstage(const float* staged, float* l, int entri
 __device__ constexpr int columns_of(int slot) { return (slot + 1) * LANES < N ? (slot + 1) * LANES : N; }
 
 extern "C" __global__ void __launch_bounds__(32)
-    cholesky_registers(const float* a, long long matrix_stride, long long row_stride, long long column_stride,
-                       float* l, int* info, long long batch) {
+    cholesky_registers(const float* a, float* l, int* info, long long matrix_stride, long long row_stride,
+                       long long column_stride, long long batch) {
   __shared__ __align__(16) float staged[MATRICES * N * PITCH];
   const long long first = (long long)blockIdx.x * MATRICES;
   const int matrices = min(batch - first, (long long)MATRICES), lane = threadIdx.x % LANES;

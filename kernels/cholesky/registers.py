@@ -1,9 +1,11 @@
 """A few lanes factor a matrix of up to 32 × 32 in their registers; a warp takes several."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from klab import cuda
@@ -23,16 +25,14 @@ def unsupported(case: Any) -> str | None:
 
 
 @lru_cache(maxsize=1024)
-def _plan(n: int, strides: tuple[int, ...], aligned: bool) -> tuple[cuda.Kernel, int]:
+def _plan(shape: torch.Size, strides: tuple[int, ...], aligned: bool, dtype: torch.dtype) -> Callable[..., None]:
+    batch, n, _ = shape
     lanes, packed = 1 << (ceil_div(n, _ROWS_A_LANE) - 1).bit_length(), aligned and strides == (n * n, n, 1)
-    return cuda.kernel(_SOURCE, "cholesky_registers", N=n, LANES=lanes, PACKED=int(packed)), 32 // lanes
+    kernel = cuda.kernel(_SOURCE, "cholesky_registers", N=n, LANES=lanes, PACKED=int(packed))
+    return kernel.prepare(ceil_div(batch * lanes, 32) if n else 0, 32, *strides, batch)
 
 
 def run(a: Tensor) -> tuple[Tensor, Tensor]:
     matrices, factor, info = allocate(a)
-    batch, n, _ = matrices.shape
-    if n:
-        strides = matrices.stride()
-        kernel, per_block = _plan(n, strides, matrices.data_ptr() % 16 == 0)
-        kernel(ceil_div(batch, per_block), 32, matrices, *strides, factor, info, batch)
+    _plan(matrices.shape, matrices.stride(), matrices.data_ptr() % 16 == 0, a.dtype)(matrices, factor, info)
     return shaped_like(a, factor, info)

@@ -12,7 +12,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .._conv.families import ITEM_BYTES, Dtype, Family, activations, biases, parameters, remarks, require_range
+from .._conv.families import (
+    ITEM_BYTES,
+    Dtype,
+    Family,
+    activations,
+    biases,
+    dtype_of,
+    parameters,
+    remarks,
+    require_range,
+)
 from .._conv.gates import rounded_once
 from ._gates import gates
 from ._geometry import Axis, Layer
@@ -112,9 +122,8 @@ def inputs(case: Case) -> tuple[Any, ...]:
 def case_of(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Case:
     stride, padding, output_padding, groups, dilation = options
     batch, channels, height, width = x.shape
-    taps = (tuple(weight.shape[2:]), stride, padding, output_padding, dilation)
-    dtype = str(x.dtype).removeprefix("torch.")
-    return Case(batch, channels, weight.shape[1] * groups, height, width, *taps, groups, bias is not None, dtype)
+    sizes = (batch, channels, weight.shape[1] * groups, height, width, (weight.shape[2], weight.shape[3]))
+    return Case(*sizes, stride, padding, output_padding, dilation, groups, bias is not None, dtype_of(x))
 
 
 def reference(*given: Any) -> Tensor:

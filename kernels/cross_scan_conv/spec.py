@@ -12,7 +12,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._conv.families import ITEM_BYTES, Dtype, Family, activations, biases, parameters, remarks, require_range
+from .._conv.families import (
+    ITEM_BYTES,
+    Dtype,
+    Family,
+    activations,
+    biases,
+    dtype_of,
+    parameters,
+    remarks,
+    require_range,
+)
 from .._conv.gates import error_and_bound, rounded_once, slices, summation_error
 from .torch import run as four_scans
 
@@ -68,7 +78,8 @@ def inputs(case: Case) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def case_of(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Case:
-    return Case(*x.shape, weight.shape[-1], str(x.dtype).removeprefix("torch."))
+    batch, channels, height, width = x.shape
+    return Case(batch, channels, height, width, weight.shape[-1], dtype_of(x))
 
 
 def reference(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

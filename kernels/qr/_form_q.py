@@ -41,8 +41,7 @@ def _form(h: Tensor, tau: Tensor, columns: int, r: Tensor | None) -> Tensor:
     batch, m, n = matrices.shape
     q = h.new_empty(*h.shape[:-2], m, columns)
     if _fits_a_warp(m, n, columns):
-        kernel, per_block = warp.plan(_WARP, "qr_q_warp", m, max(n, columns))
-        kernel(ceil_div(batch, per_block), warp.THREADS, matrices, *matrices.stride(), tau, q, r, batch, m, n, columns)
+        warp.plan(_WARP, "qr_q_warp", matrices.shape, matrices.stride(), h.dtype, columns)(matrices, tau, q, r)
     elif matrices.numel():
         _form_by_strips(matrices, tau.view(batch, -1), q.view(batch, m, columns))
     else:

@@ -5,9 +5,9 @@ constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr int STEPS = ROWS < LANES ? ROWS : LANES;
 
 // Also writes R (columns × n), unless `r` is null.
-extern "C" __global__ void qr_q_warp(const float* h, long long matrix_stride, long long row_stride,
-                                     long long column_stride, const float* tau, float* q, float* r, long long batch,
-                                     int m, int n, int columns) {
+extern "C" __global__ void qr_q_warp(const float* h, const float* tau, float* q, float* r, long long matrix_stride,
+                                     long long row_stride, long long column_stride, long long batch, int m, int n,
+                                     int columns) {
   const long long matrix = ((long long)blockIdx.x * blockDim.x + threadIdx.x) / LANES;
   const int column = threadIdx.x % LANES;
   const bool in_h = matrix < batch && column < n;

@@ -9,8 +9,8 @@
 constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr int STEPS = ROWS < LANES ? ROWS : LANES;
 
-extern "C" __global__ void qr_warp(const float* a, long long matrix_stride, long long row_stride,
-                                   long long column_stride, float* h, float* tau, long long batch, int m, int n) {
+extern "C" __global__ void qr_warp(const float* a, float* h, float* tau, long long matrix_stride, long long row_stride,
+                                   long long column_stride, long long batch, int m, int n) {
   const long long matrix = ((long long)blockIdx.x * blockDim.x + threadIdx.x) / LANES;
   const int column = threadIdx.x % LANES;
   const bool inside = matrix < batch && column < n;

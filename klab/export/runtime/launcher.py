@@ -49,7 +49,17 @@ class Kernel:
             launch(grid, block, args, shared, cooperative)
 
     def prepare(self, grid: Any, block: Any, *scalars: float, shared: int = 0) -> Callable[..., None]:
-        return lambda *tensors: self(grid, block, *tensors, *scalars, shared=shared)
+        """A launch that takes only the leading pointers, and checks their types only at its first call."""
+        grid, block, per_thread, checked = _dim3(grid), _dim3(block), self._per_thread, False
+
+        def launch(*tensors: Any) -> None:
+            nonlocal checked
+            repeat = getattr(per_thread, "repeat", None)
+            if not (checked and repeat and repeat(tensors, scalars, grid, block, shared)):
+                self(grid, block, *tensors, *scalars, shared=shared)
+                checked = True
+
+        return (lambda *tensors: None) if 0 in grid else launch
 
     def _set_up(self, device: torch.device, first_args: Sequence[Any]) -> Callable[..., bool]:
         from cuda.bindings import driver
@@ -82,6 +92,19 @@ class Kernel:
             enqueue(grid, block, shared, cooperative)
             return True
 
+        def repeat(tensors: Sequence[Any], scalars: Sequence[Any], grid: Any, block: Any, shared: int) -> bool:
+            addresses = []
+            for tensor in tensors:
+                if tensor is not None and tensor.get_device() != index:
+                    return False
+                addresses.append(0 if tensor is None else tensor.data_ptr())
+            if current_device() != index:
+                return False
+            pack_into(slots, 0, *addresses, *scalars)
+            enqueue(grid, block, shared, False)
+            return True
+
+        self._per_thread.repeat = repeat
         return launch
 
     def _load(self, driver: Any, device: torch.device) -> tuple[Any, Signature, int]:
