@@ -24,8 +24,11 @@ _LISTED_AT_MOST = 16
 
 def fold(name: str) -> str:
     """One form for all spellings of a name: any case, `-` or `_`, and the usual words for a dtype."""
-    folded = unicodedata.normalize("NFC", name).strip().casefold().replace("-", "_").removeprefix("torch.")
-    return _SPELLINGS.get(folded, folded)
+    return _SPELLINGS.get(_plain(name), _plain(name))
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold().replace("-", "_").removeprefix("torch.")
 
 
 def match(typed: str, choices: Iterable[str], what: str) -> str:
@@ -44,9 +47,9 @@ def match(typed: str, choices: Iterable[str], what: str) -> str:
 def _suggestion(typed: str, names: list[str]) -> str:
     if not names:
         return "There are none."
-    by_fold = {fold(name): name for name in names}
-    likeness = max(difflib.SequenceMatcher(None, name, fold(typed)).ratio() for name in by_fold)
-    nearest = [by_fold[name] for name in difflib.get_close_matches(fold(typed), by_fold, 3, max(0.6, likeness - 0.1))]
-    if nearest:
+    spellings = {form(name): name for form in (fold, _plain) for name in names}
+    likeness = max(difflib.SequenceMatcher(None, name, _plain(typed)).ratio() for name in spellings)
+    close = difflib.get_close_matches(_plain(typed), spellings, 3, max(0.6, likeness - 0.1))
+    if nearest := dict.fromkeys(spellings[name] for name in close):
         return f"Did you mean {' or '.join(nearest)}?"
     return f"Choose from {', '.join(names[:_LISTED_AT_MOST])}{', …' * (len(names) > _LISTED_AT_MOST)}."

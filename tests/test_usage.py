@@ -2,6 +2,10 @@
 
 import pytest
 
+from klab import names
+from klab.errors import UsageError
+from klab.views import units
+
 SIZES = ",".join(map(str, range(1, 102)))
 
 
@@ -34,8 +38,42 @@ def test_a_mistake_gets_one_line_and_status_2(lab, arguments, message):
     assert len(outcome.stderr.splitlines()) == 1
 
 
-def test_json_reports_an_error_as_json(lab):
-    assert lab.run("verify", "nothing", "--json", status=2).json["exit_status"] == 2
+@pytest.mark.parametrize(("arguments", "cause"), [(["verify", "nothing"], "nothing"), (["ab", "qr", "auto"], "'b'")])
+def test_json_reports_an_error_as_json(lab, arguments, cause):
+    document = lab.run(*arguments, "--json", status=2).json
+    assert document["exit_status"] == 2
+    assert cause in document["error"]
+
+
+def test_a_name_that_also_spells_a_dtype_is_suggested():
+    for typed, meant in {"doubel": "double", "hlaf": "half", "flaot32": "fp32"}.items():
+        with pytest.raises(UsageError, match=rf"Did you mean {meant}\?"):
+            names.match(typed, ["double", "half", "fp32"], "kernel")
+
+
+def test_a_short_time_is_not_rounded_to_zero():
+    assert [units.duration(s) for s in (0.9996e-6, 2.9e-8, 3e-11)] == ["1.00 µs", "29.0 ns", "< 1 ns"]
+
+
+def test_a_malformed_declaration_gets_its_line_unless_the_file_is_a_submission(lab):
+    causes = {
+        "MISSES = 'strict'": "MISSES is a list of dicts",
+        "MISSES = [{'familes': ['normal'], 'reason': 'x'}]": "Did you mean families?",
+        "MISSES = [{'gates': ['strict']}]": "needs its reason",
+        "MISSES = [{'when': {'k': 3}, 'reason': 'x'}]": "needs its when",
+        "SPACE = {'k': 3}": "SPACE lists the values",
+    }
+    lab.kernel(
+        **{f"bad{i}": f"def run(x, *, k=1): ...\n{line}\n" for i, line in enumerate(causes)},
+        foreign="import torch\nMISSES = 0\nSPACE = torch.empty(3)\ndef custom_kernel(data): ...\n",
+        ranged="SPACE = {'k': range(1, 3)}\ndef run(x, *, k=1): ...\n",
+    )
+    variants = {variant["name"]: variant for variant in lab.run("list", "double", "--json").json["variants"]}
+    for i, cause in enumerate(causes.values()):
+        assert f"bad{i}.py:2: " in variants[f"bad{i}"]["summary"]
+        assert cause in variants[f"bad{i}"]["summary"]
+    assert (variants["foreign"]["summary"], variants["foreign"]["misses"]) == ("", [])
+    assert variants["ranged"]["space"] == {"k": [1, 2]}
 
 
 def test_list_merges_the_workspace_and_survives_a_broken_kernel(lab):
@@ -57,7 +95,8 @@ def test_list_merges_the_workspace_and_survives_a_broken_kernel(lab):
 def test_list_shows_knobs_and_declared_misses(lab):
     page = lab.run("list", "CHOLESKY").stdout
     assert "panel=inverse|solve" in page
-    assert "tiled with update=tf32, fp16, fp16x2 may miss the strict gate" in page
+    assert "baddbmm and tiled may miss because update=tf32|fp16|fp16x2 the strict gate" in " ".join(page.split())
+    assert max(map(len, page.partition("Ranked cases")[0].splitlines())) <= 100
 
 
 def test_help_after_a_kernel_shows_its_flags(lab):

@@ -38,7 +38,7 @@ class Selection:
         if count > MOST_CASES:
             raise UsageError(f"This sweep has {count:,} cases; the limit is {MOST_CASES:,}.")
         for case in selection.cases(kernel.suite):
-            if selection.sized and (size := kernel.bytes_moved(case)) > MOST_BYTES:
+            if selection.sized and (size := kernel.cost(case, "bytes")) > MOST_BYTES:
                 raise UsageError(
                     f"{kernel.name}, {kernel.label(case)}: its inputs and outputs take {size / 1e12:,.3g} TB; "
                     f"the limit is {MOST_BYTES / 1e12:g} TB."

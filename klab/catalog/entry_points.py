@@ -1,5 +1,6 @@
 """The three ways in which a file offers its kernel: `run`, GPU MODE's `custom_kernel` and KernelBench's `ModelNew`."""
 
+import re
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -50,6 +51,14 @@ class _Task(ModuleType):
         return dict if name == "TestSpec" else TypeVar(name)
 
 
-def provide_task_module(folders: list[Path]) -> None:
-    if "task" not in sys.modules and not any((folder / "task.py").is_file() for folder in folders):
+def provide_task_module(variant: Path, folders: list[Path]) -> None:
+    if "task" in sys.modules or any((folder / "task.py").is_file() for folder in folders):
+        return
+    if _may_import_task(variant):
         sys.modules["task"] = _Task("task")
+
+
+@cache
+def _may_import_task(variant: Path) -> bool:
+    """A submission may do so from a file beside it."""
+    return bool(re.search(rb"\bcustom_kernel\b|^\W*(from|import)\b.*\btask\b", variant.read_bytes(), re.MULTILINE))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from klab import names
 from klab.catalog import declarations
@@ -82,10 +82,10 @@ class KernelInfo:
             except (ValueError, AssertionError) as error:
                 raise UsageError(f"{self.name}: {str(error) or locate(error)}") from None
 
-    def bytes_moved(self, case: CaseValues) -> float:
+    def cost(self, case: CaseValues, of: Literal["bytes", "flops"]) -> float:
         """What the spec's `cost` says, or 0 if that cannot be known without torch."""
         with _spec_code():
-            return float((self._cost(rebuild(self.case_type, case)) or {}).get("bytes", 0)) if self._cost else 0
+            return float((self._cost(rebuild(self.case_type, case)) or {}).get(of, 0)) if self._cost else 0
 
     @cached_property
     def _cost(self) -> Callable[[Any], Any] | None:

@@ -12,11 +12,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar
 
-from klab.catalog import entry_points
+from klab.catalog import entry_points, promises
 from klab.catalog.kernels import KernelSource
 from klab.catalog.variants import AUTO, BASELINE, VariantRef, parse_variant, variant_names
 from klab.errors import UsageError, locate
 from klab.tuning import replay, routing
+from klab.workspace import BUILT_IN_KERNELS
 
 T = TypeVar("T")
 _refs: dict[tuple[str, str], VariantRef] = {}
@@ -74,12 +75,19 @@ def load_variant(ref: VariantRef, spec: ModuleType) -> Variant:
 def _load_plainly(ref: VariantRef, spec: ModuleType) -> Variant:
     if ref.name == BASELINE and ref.source.file("torch.py") is None:
         return Variant(ref, spec.reference)
-    if ref.source.problem is None:
-        entry_points.provide_task_module([ref.file.parent] if ref.file else ref.source.folders)
+    if ref.source.problem is None and (path := ref.file or ref.source.file(f"{ref.name}.py")):
+        entry_points.provide_task_module(path, [ref.file.parent] if ref.file else ref.source.folders)
     module = _import_file(ref.file, ref.source) if ref.file else _import(ref.source, ref.name)
     entry = entry_points.entry_of(module, run_first=ref.file is None or bool(ref.knobs))
     run = entry_points.as_run(module, entry, spec)
-    return Variant(ref, run, module, getattr(module, "MISSES", []), entry != entry_points.RUN)
+    return Variant(ref, run, module, _misses(module), entry != entry_points.RUN)
+
+
+def _misses(module: ModuleType) -> list[dict[str, Any]]:
+    try:
+        return promises.checked_misses(getattr(module, "MISSES", []))
+    except UsageError:  # parsing let it through, so this is a submission's own use of the name
+        return []
 
 
 def route(source: KernelSource, spec: ModuleType, case: Any) -> VariantRef:
@@ -117,7 +125,7 @@ def _import_file(path: Path, source: KernelSource) -> ModuleType:
     """Loads a file as if it lay in the kernel's folder, so that a copied variant still finds its helpers."""
     name = f"{_package(source)}.file_{_digest(path)}"
     if name not in sys.modules:
-        _allow_imports_from(path.parent)
+        allow_imports_from(path.parent)
         found = importlib.util.spec_from_file_location(name, path)
         assert found is not None and found.loader is not None
         loader, module = found.loader, importlib.util.module_from_spec(found)
@@ -138,11 +146,12 @@ def _package(source: KernelSource) -> str:
         found.submodule_search_locations = [str(folder) for folder in source.roots]
         sys.modules[root] = importlib.util.module_from_spec(found)
     for folder in source.folders:
-        _allow_imports_from(folder)
+        if folder.parent != BUILT_IN_KERNELS:  # its warp.py would answer the `import warp` of klab.ops' caller
+            allow_imports_from(folder)
     return f"{root}.{'problem' if source.problem else source.name}"
 
 
-def _allow_imports_from(folder: Path) -> None:
+def allow_imports_from(folder: Path) -> None:
     # Last on the path, so that a variant named triton.py does not hide the real package.
     if str(folder) not in sys.path:
         sys.path.append(str(folder))

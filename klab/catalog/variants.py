@@ -5,12 +5,14 @@ import io
 import re
 import tarfile
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from klab import names
-from klab.catalog import declarations
+from klab.catalog import declarations, promises
+from klab.catalog.entry_points import CUSTOM_KERNEL, MODEL_NEW
 from klab.catalog.flags import TRUTH
 from klab.catalog.kernels import SPEC, KernelSource, summary
 from klab.errors import UsageError
@@ -90,7 +92,6 @@ def parse_variant(text: str, source: KernelSource, scratch: Path | None = None) 
 
 def _describe_file(name: str, path: Path, folders: list[Path]) -> VariantInfo:
     tree = declarations.parse(path)
-    declared = declarations.read(path, ("SPACE", "MISSES"), folders)
     knobs: dict[str, Any] = {}
     choices: dict[str, list[Any]] = {}
     for run in (item for item in tree.body if isinstance(item, ast.FunctionDef) and item.name == "run"):
@@ -100,7 +101,24 @@ def _describe_file(name: str, path: Path, folders: list[Path]) -> VariantInfo:
             if isinstance(hint, ast.Subscript) and ast.unparse(hint.value).endswith("Literal"):
                 listed = _literal(hint.slice)
                 choices[parameter.arg] = list(listed) if isinstance(listed, tuple) else [listed]
-    return VariantInfo(name, summary(tree), path, knobs, choices, declared.get("SPACE", {}), declared.get("MISSES", []))
+    space = _declared("SPACE", promises.checked_space, path, tree, folders) or {}
+    misses = _declared("MISSES", promises.checked_misses, path, tree, folders) or []
+    return VariantInfo(name, summary(tree), path, knobs, choices, space, misses)
+
+
+def _declared(name: str, checked: Callable[[Any], Any], path: Path, tree: ast.Module, folders: list[Path]) -> Any:
+    lines = {bound: statement.lineno for statement in tree.body for bound in declarations.bound_names(statement)}
+    if name not in lines:
+        return None
+    place = ""
+    try:
+        values = declarations.read(path, (name,), folders)
+        place = f"{path}:{lines[name]}: "
+        return checked(values[name]) if name in values else None
+    except UsageError as error:
+        if CUSTOM_KERNEL in lines or MODEL_NEW in lines:  # written for another harness, where the name is free
+            return None
+        raise UsageError(f"{place}{error}") from None
 
 
 def _literal(node: ast.expr | str | None) -> Any:

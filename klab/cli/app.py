@@ -1,15 +1,19 @@
 """The Typer app."""
 
-import json
 import sys
-from typing import Annotated
+import traceback
+from pathlib import Path
+from typing import Annotated, NoReturn
 
 import typer
 
 import klab
 from klab.cli import ab, bench, doctor, export, listing, log, new, preset, profile, report, terminal, tune, verify
+from klab.cli.experiment import INTERRUPTED
 from klab.cli.kernel_command import KernelCommand
-from klab.errors import KlabError
+from klab.errors import KlabError, UsageError
+
+_OWN_FAULT = 70  # EX_SOFTWARE; 1 would blame the kernel
 
 app = typer.Typer(
     no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
@@ -45,9 +49,23 @@ def _root(
 
 def main() -> None:
     try:
-        app(prog_name="klab")
+        # Left to itself, Typer reports bad usage and exits, which would leave --json without its document.
+        status = app(prog_name="klab", standalone_mode="--json" not in sys.argv)
     except KlabError as error:
-        terminal.show_error(str(error))
-        if "--json" in sys.argv:
-            print(json.dumps({"error": str(error), "exit_status": error.exit_status}))
-        sys.exit(error.exit_status)
+        _fail(str(error), error.exit_status)
+    except typer.TyperException as error:
+        _fail(getattr(error, "format_message", error.__str__)(), UsageError.exit_status)
+    except Exception as error:
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{Path(where.filename).name}:{where.lineno}: {type(error).__name__}: {error}"
+        _fail(f"klab itself failed, so this says nothing of the kernel: {cause}", _OWN_FAULT)
+    if status == INTERRUPTED and not terminal.has_shown_json():
+        _fail("Interrupted.", INTERRUPTED)
+    sys.exit(status)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    terminal.show_error(message)
+    if "--json" in sys.argv and not terminal.has_shown_json():
+        terminal.show_json({"error": message, "exit_status": status})
+    sys.exit(status)

@@ -30,10 +30,7 @@ INTERRUPTED = 130
 def experiment(ctx: typer.Context, *, logged: bool = True) -> Iterator[Lab]:
     """Reads the shared options from `ctx`, by the parameter names that the commands give them."""
     given, workspace = ctx.params, Workspace.find()
-    kernel = find_kernel(given["kernel"], workspace)
-    for option in ctx.meta[KERNEL_FLAGS]:
-        names.match(option, [*(flag.option for flag in kernel.flags), *ctx.meta[OWN_OPTIONS]], "flag")
-    selection = Selection.parse(kernel, ctx.meta[KERNEL_FLAGS], ctx.meta[SETTINGS])
+    selection = selection_of(ctx, workspace)
     with (
         terminal.progress_bar() as progress,
         Lab(ctx.command.name or "", workspace, selection, settings_of(ctx), progress) as lab,
@@ -51,6 +48,13 @@ def experiment(ctx: typer.Context, *, logged: bool = True) -> Iterator[Lab]:
     elif record.results:
         terminal.show([*view(record), *([Line(f"Logged: {record.logged}", "quiet")] if record.logged else [])])
     raise typer.Exit(INTERRUPTED if record.partial else record.exit_status)
+
+
+def selection_of(ctx: typer.Context, workspace: Workspace) -> Selection:
+    kernel = find_kernel(ctx.params["kernel"], workspace)
+    for option in ctx.meta[KERNEL_FLAGS]:
+        names.match(option, [*(flag.option for flag in kernel.flags), *ctx.meta[OWN_OPTIONS]], "flag")
+    return Selection.parse(kernel, ctx.meta[KERNEL_FLAGS], ctx.meta[SETTINGS])
 
 
 def settings_of(ctx: typer.Context) -> Settings:

@@ -8,12 +8,10 @@ from typing import Annotated, Literal
 import typer
 
 from klab import names
-from klab.catalog.cases import Selection
 from klab.catalog.entry_points import CUSTOM_KERNEL, MODEL_NEW
-from klab.catalog.kernels import find_kernel
 from klab.catalog.variants import AUTO
 from klab.cli import options, terminal
-from klab.cli.kernel_command import KERNEL_FLAGS, OWN_OPTIONS, SETTINGS
+from klab.cli.experiment import INTERRUPTED, selection_of
 from klab.errors import UsageError
 from klab.runner.lab import Lab, Settings
 from klab.workspace import Workspace
@@ -64,11 +62,8 @@ def export(
     from klab.views.export import view
 
     workspace = Workspace.find()
-    info = find_kernel(kernel, workspace)
-    for option in ctx.meta[KERNEL_FLAGS]:
-        names.match(option, [*(flag.option for flag in info.flags), *ctx.meta[OWN_OPTIONS]], "flag")
-    selection = Selection.parse(info, ctx.meta[KERNEL_FLAGS], ctx.meta[SETTINGS])
-    as_model = file_format == "kernelbench" if file_format else info.source.is_kernelbench
+    selection = selection_of(ctx, workspace)
+    as_model = file_format == "kernelbench" if file_format else selection.kernel.source.is_kernelbench
     if leaderboard is not None and (as_model or not re.fullmatch(r"[\w.-]+", leaderboard)):
         raise UsageError("--leaderboard takes the name of a GPU MODE leaderboard, such as qr_v2, and needs its format.")
     gpu = None if gpu is None else names.match(gpu, leaderboards.GPUS, "GPU")
@@ -80,7 +75,7 @@ def export(
     with terminal.progress_bar() as progress, Lab("export", workspace, selection, settings, progress) as lab:
         outcome = exporting.export(lab, request)
     if outcome is None:
-        raise typer.Exit(130)  # interrupted
+        raise typer.Exit(INTERRUPTED)
     if json:
         terminal.show_json(outcome)
     else:

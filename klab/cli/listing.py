@@ -13,6 +13,8 @@ from klab.views.blocks import Line, Table
 from klab.views.catalog import kernel_page, preset_table, route_tables
 from klab.workspace import Workspace
 
+_PAGE_WIDTH = 100
+
 
 def list_kernels(
     kernel: Annotated[str | None, typer.Argument(help="Show this kernel in full.")] = None, json: options.Json = False
@@ -24,8 +26,9 @@ def list_kernels(
         if json:
             terminal.show_json(_as_json(info))
         else:
-            saved = [*preset_table(inventory.saved_presets(info)), *route_tables(inventory.tuned_routes(info))]
-            terminal.show([*kernel_page(info, _variants(info)), *saved])
+            routes = [] if info.source.problem else route_tables(inventory.tuned_routes(info))
+            saved = [*preset_table(inventory.saved_presets(info)), *routes]
+            terminal.show([*kernel_page(info, _variants(info)), *saved], _PAGE_WIDTH)
         return
     entries = [_entry(name, workspace) for name in kernel_names(workspace)]
     if json:
@@ -35,7 +38,7 @@ def list_kernels(
     for entry in entries:
         about = Line(entry["error"], "bad") if "error" in entry else entry["summary"]
         table.rows.append([entry["name"], ", ".join(variant["name"] for variant in entry["variants"]), about])
-    terminal.show([table])
+    terminal.show([table], _PAGE_WIDTH)
 
 
 def _entry(name: str, workspace: Workspace) -> dict[str, Any]:

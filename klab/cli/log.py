@@ -153,7 +153,7 @@ def rerun(ctx: typer.Context, entry: Id) -> None:
         _tell(f"Changed since {item.when[:10]}: {', '.join(changed)}.")
     os.chdir(folder)
     sys.argv[1:] = [*map(with_user_name, recorded), *ctx.args]  # the new record takes its command from here
-    ctx.find_root().command.main(sys.argv[1:], prog_name="klab")
+    raise typer.Exit(ctx.find_root().command.main(sys.argv[1:], prog_name="klab", standalone_mode=False) or 0)
 
 
 @app.command()

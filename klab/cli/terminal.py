@@ -1,7 +1,6 @@
 """Draws blocks and progress in the terminal with Rich."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,15 +12,15 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from klab.codec import encode
-from klab.views.blocks import Block, Heading, Line, Table, cell
+from klab.views.blocks import Block, Heading, Line, Table, cell, printable
 
 _STYLES = {"plain": "", "good": "green", "bad": "red", "warning": "yellow", "quiet": "dim"}
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_PIPE_WIDTH = 1000
+_PIPE_WIDTH = 1000  # so that grep finds a row on one line
+_json_shown = False
 
 
-def show(blocks: Iterable[Block]) -> None:
-    console = _console(stderr=False)
+def show(blocks: Iterable[Block], pipe_width: int = _PIPE_WIDTH) -> None:
+    console = _console(stderr=False, pipe_width=pipe_width)
     for block in blocks:
         if isinstance(block, Table):
             if block.rows:
@@ -37,7 +36,13 @@ def show(blocks: Iterable[Block]) -> None:
 
 
 def show_json(value: Any) -> None:
+    global _json_shown
     print(json.dumps(encode(value), indent=2))
+    _json_shown = True
+
+
+def has_shown_json() -> bool:
+    return _json_shown
 
 
 def show_error(message: str) -> None:
@@ -68,15 +73,15 @@ def progress_bar() -> Iterator[ProgressBar]:
         yield ProgressBar(progress)
 
 
-def _console(stderr: bool) -> Console:
+def _console(stderr: bool, pipe_width: int = _PIPE_WIDTH) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     if hasattr(stream, "reconfigure"):
         stream.reconfigure(errors="replace")
-    return Console(stderr=stderr, highlight=False, width=None if stream.isatty() else _PIPE_WIDTH)
+    return Console(stderr=stderr, highlight=False, width=None if stream.isatty() else pipe_width)
 
 
 def _text(text: str, style: str = "") -> Text:
-    return Text(_CONTROL_CHARACTERS.sub("\N{REPLACEMENT CHARACTER}", text), style=style)
+    return Text(printable(text), style=style)
 
 
 def _table(table: Table) -> RichTable:

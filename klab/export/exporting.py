@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from klab.catalog.entry_points import CUSTOM_KERNEL
+from klab.catalog.kernels import nearby
 from klab.catalog.variants import AUTO, VariantRef
 from klab.export import checking, leaderboards, output, planning, tuned
 from klab.export.bundle import Bundle, Launch, Target, bundle
@@ -125,4 +126,4 @@ def _deliver(outcome: Outcome, request: Request, text: str) -> None:
         outcome.replaced_foreign_file = not is_free
     if is_free or not outcome.failures:
         output.write(path, text)
-        outcome.file = str(path)
+        outcome.file = nearby(path)

@@ -1,11 +1,10 @@
 """Asks the catalog which variant takes a case. Nothing here runs twice for one kind of call."""
 
 import os
-import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,8 +52,9 @@ def choose(kernel: str, values: dict[str, Any], device: torch.device, name_refus
     card = cuda.card(device) if torch.version.hip is None else None
     if card is None or card.arch < _OLDEST_ARCH:
         return to_torch(kernel, f"the kernels need an NVIDIA GPU of sm_{_OLDEST_ARCH} or later")
+    source = _source(kernel)
     # Routes ask about the default device and the current GPU, and neither need be the tensor's.
-    with _catalog(kernel) as source, device, torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+    with _lock, device, torch.cuda.device(device) if device.type == "cuda" else nullcontext():
         try:
             spec = loading.load_spec(source)
             case = _case(kernel, spec.Case, values)
@@ -87,24 +87,14 @@ def give_up(kernel: str, variant: str, error: Exception) -> Choice:
     return to_torch(kernel, reason)
 
 
-@contextmanager
-def _catalog(kernel: str) -> Iterator[KernelSource]:
+def _source(kernel: str) -> KernelSource:
     roots = [BUILT_IN_KERNELS]
     if named := os.environ.get("KLAB_WORKSPACE"):
         root = Path(named).expanduser()
         if not root.is_dir():
             raise NotADirectoryError(f"KLAB_WORKSPACE is {named}, which is not a folder")
         roots = Workspace(root).kernel_roots
-    with _lock:
-        had_task = "task" in sys.modules
-        try:
-            yield KernelSource(kernel, roots)
-        finally:
-            # What the catalog leaves behind would answer the host program's own `import task` or `import warp`.
-            if not had_task and not hasattr(sys.modules.get("task"), "__file__"):
-                sys.modules.pop("task", None)
-            with suppress(ValueError):
-                sys.path.remove(str(BUILT_IN_KERNELS / kernel))
+    return KernelSource(kernel, roots)
 
 
 def _case(kernel: str, case_type: type, values: dict[str, Any]) -> Any:

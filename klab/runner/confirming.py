@@ -74,6 +74,8 @@ def _duel(lab: Lab, tuning: Tuning, challenger: Attempt, current: Attempt, rules
         lab.record.sources.setdefault(label, {}).update(files)
     tuning.challenger, tuning.comparison = challenger.variant, next(iter(side.record.comparisons), None)
     for attempt, result in zip((challenger, current), side.record.results, strict=True):
+        if attempt is current and result.check.status == Status.SKIPPED:
+            continue  # there was no room for the A/B, so nothing speaks against it
         if result.check.status != Status.PASS:
             _rule_out(lab, attempt, result)
         elif result.timing:

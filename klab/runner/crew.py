@@ -1,15 +1,19 @@
 """The four workers of an A/B, kept on the same inputs, the same number of calls and the same clock."""
 
+import re
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from klab.records import Result
+from klab.protocol import TOO_LARGE
+from klab.records import Check, Result, Status
+from klab.records.checks import Probe
 from klab.runner.client import Worker, WorkerFailure
 from klab.runner.lab import Lab
 from klab.runner.provenance import changed_sources
 from klab.runner.sampling import Sampler
 
+_OUT_OF_MEMORY = re.compile("MemoryError|out of memory|OUT_OF_MEMORY|ALLOC_FAILED|can't allocate memory")
 _SMALL_BYTES = 4 << 30  # a case that verifies within this much memory can be set up in every worker at once
 
 
@@ -43,6 +47,7 @@ class WorkerCrew:
         self._calls: int | None = None
         self._replay = True
         self._samplers: list[Sampler] = []
+        self._verified = [result.check for result in results]
         self._judged: list[list[str]] = [[], []]
         started = time.monotonic()
         self._set_up(fresh=workers[2:])
@@ -76,6 +81,20 @@ class WorkerCrew:
         for seat, sampler in enumerate(self._samplers):
             sampler.finish(self._judged[seat % 2])
         self._samplers = []
+        failed = [result.check for result in self._results if result.check.status.failed]
+        if failed and all(check.status == Status.ERROR and _OUT_OF_MEMORY.search(check.message) for check in failed):
+            self._skip_as_too_large()
+
+    def _skip_as_too_large(self) -> None:
+        """Each side fitted when it was verified alone, so the lack of room for four is the fault of neither."""
+        moved = self._lab.kernel.cost(self._results[0].case, "bytes")
+        needed = 2 * sum(check.peak_bytes or moved for check in self._verified)
+        estimate = f", up to about {needed / 1e9:,.1f} GB" * (needed >= 1e8)
+        reason = f"{TOO_LARGE}: an A/B holds it in four workers at once{estimate}; klab bench needs only one"
+        for result, verified in zip(self._results, self._verified, strict=True):
+            result.check, result.timing = Check(Status.SKIPPED, reason, probe=Probe.MEMORY), None
+            result.check.route = verified.route
+        dismiss(self._workers)  # the twins still hold their inputs
 
     def _set_up(self, fresh: list[Worker]) -> None:
         lab, case = self._lab, self._results[0].case

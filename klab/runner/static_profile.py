@@ -1,9 +1,11 @@
 """The profile that needs no GPU: each case is compiled at its real size, and verified at a CPU's."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 from klab.codec import decode
 from klab.cuda import CARDS
+from klab.errors import UsageError
 from klab.profiling import diagnosis
 from klab.profiling.timeline import summarize
 from klab.records import CaseValues, Check, Floor, Result, Status
@@ -37,9 +39,18 @@ class StaticProfiler:
         except WorkerFailure as failure:
             result.check = Check(failure.status, f"compiling for the {self._gpu}, {failure}")
 
+    def _small(self, case: CaseValues) -> CaseValues:
+        kernel, selection = self._lab.kernel, self._lab.selection
+        if kernel.shrink_for_cpu or not kernel.cpu_suite or selection.sized:
+            return kernel.cpu_sized(case)
+        sizes = {flag.name: kernel.cpu_suite[-1][flag.name] for flag in kernel.flags if flag.is_size}
+        with suppress(UsageError):  # these sizes may not go with the case's other flags
+            return kernel.case({**case, **sizes})
+        return case
+
     def _verify(self, case: CaseValues) -> Check:
         lab = self._lab
-        small = case if lab.settings.full_size else lab.kernel.cpu_sized(case)
+        small = case if lab.settings.full_size else self._small(case)
         self._verifier.call("pretend", gpu=self._gpu)
         check = lab.unsupported(self._verifier, [small])[0] or lab.verify(self._verifier, small)
         if check.status in (Status.SKIPPED, Status.UNAVAILABLE):
@@ -55,7 +66,7 @@ class StaticProfiler:
         except WorkerFailure as failure:
             if failure.status != Status.ERROR:
                 raise
-            small = lab.kernel.cpu_sized(result.case)
+            small = self._small(result.case)
             compiled = call("compile_for", case=small, gpu=gpu, tensors="cpu")
             lab.notice(
                 f"{result.variant} cannot run on tensors without values ({failure}), "

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from klab.catalog.flags import FAMILY
 from klab.catalog.variants import BASELINE, parse_variant
 from klab.codec import decode
 from klab.errors import UsageError
@@ -15,6 +16,7 @@ from klab.runner.provenance import record_sources
 
 SPEC_LABEL = "the spec"
 _MOST_THRESHOLDS = {"cpu": 6, "gpu": 12}
+_SLOW_TO_EMULATE_FLOPS = 1e9
 
 
 def verify(lab: Lab, variants: Sequence[str], sanitize: bool = False) -> None:
@@ -44,12 +46,31 @@ def _verify_variant(lab: Lab, worker: Worker, shapes: list[CaseValues], depth: D
     results: list[Result] = []
     for case, obstacle in zip(cases, lab.unsupported(worker, cases), strict=True):
         lab.progress.step(f"{worker.label} · {lab.kernel.label(case)}")
+        if case not in shapes and (shape := _emulated_enough(lab, case, results)):
+            lab.notice(
+                f"Emulating {shape.label} is slow, so its route met the other families at smaller shapes only; "
+                "size flags or --full-size try them all."
+            )
+            continue
         if obstacle is None and case in longest:
             check = _verify_longest(lab, worker, case, results)
         else:
             check = obstacle or lab.verify(worker, case, depth)
         results.append(lab.add(worker, case, check))
     return results
+
+
+def _emulated_enough(lab: Lab, case: CaseValues, earlier: list[Result]) -> Result | None:
+    """The pass at this costly shape that makes do, given that its route has passed this family at another."""
+    if not lab.on_cpu or lab.selection.sized or lab.settings.full_size or FAMILY not in case:
+        return None
+    if lab.kernel.cost(case, "flops") < _SLOW_TO_EMULATE_FLOPS or any(r.check.status.failed for r in earlier):
+        return None
+    passed = [result for result in earlier if result.check.status == Status.PASS and result.check.emulated]
+    plain = lab.selection.in_default_family
+    at_shape = next((result for result in passed if plain([result.case]) == plain([case])), None)
+    met = {(result.check.route, result.case[FAMILY]) for result in passed}
+    return at_shape if at_shape and (at_shape.check.route, case[FAMILY]) in met else None
 
 
 def _verify_longest(lab: Lab, worker: Worker, case: CaseValues, earlier: list[Result]) -> Check:

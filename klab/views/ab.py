@@ -60,7 +60,8 @@ def _dissent(record: Record) -> list[Line]:
     for verdict, winner in _WINNER.items():
         labels = [row.label for row in record.comparisons if row.verdict == verdict]
         if labels and record.verdict not in (verdict, Verdict.INVALID):
-            lines.append(Line(f"Unlike on the whole, {record.variants[winner]} wins {'; '.join(labels)}.", "warning"))
+            whole = "Whatever holds on" if record.verdict == Verdict.INCONCLUSIVE else "Unlike on"
+            lines.append(Line(f"{whole} the whole, {record.variants[winner]} wins {'; '.join(labels)}.", "warning"))
     return lines
 
 

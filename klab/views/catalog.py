@@ -1,5 +1,8 @@
 """What `klab list` shows."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from klab.catalog.kernels import KernelInfo
 from klab.catalog.variants import VariantInfo
 from klab.tuning.inventory import SavedPreset, TunedRoute
@@ -16,15 +19,15 @@ def flag_table(kernel: KernelInfo) -> Table:
 
 
 def kernel_page(kernel: KernelInfo, variants: list[VariantInfo]) -> list[Block]:
-    table = Table(["variant", "knobs", "idea"])
-    limits = []
-    for variant in variants:
-        table.rows.append([variant.name, " ".join(_knob(variant, knob) for knob in variant.knobs), variant.summary])
-        limits += [Line(f"{variant.name} {_miss(miss)}", "warning") for miss in variant.misses]
-    limits.append(Line("Every variant also takes graph=true, which replays it as a CUDA graph.", "quiet"))
+    ideas = Table(["variant", "idea"], [[variant.name, variant.summary] for variant in variants])
+    knobs = Table(["variant", "knobs, each with its default first"])
+    knobs.rows = [[v.name, "  ".join(_knob(v, knob) for knob in v.knobs)] for v in variants if v.knobs]
+    knobs.rows.append(["(every one)", "graph=false|true, which replays it as a CUDA graph"])
+    blocks: list[Block] = [Heading(kernel.name), Line(kernel.summary)]
+    for table in (ideas, knobs, *_miss_tables(kernel, variants), flag_table(kernel)):
+        blocks += [Line(""), table]
     suite = Line("; ".join(map(kernel.label, kernel.suite)))
-    about: list[Block] = [Heading(kernel.name), Line(kernel.summary), Line(""), table, *limits]
-    return [*about, Line(""), flag_table(kernel), Line(""), Heading(f"Ranked cases, by {kernel.clock} time"), suite]
+    return [*blocks, Line(""), Heading(f"Ranked cases, by {kernel.clock} time"), suite]
 
 
 def preset_table(presets: list[SavedPreset]) -> list[Block]:
@@ -45,17 +48,32 @@ def route_tables(by_gpu: dict[str, list[TunedRoute]]) -> list[Block]:
 def _knob(variant: VariantInfo, knob: str) -> str:
     default = variant.knobs[knob]
     others = [value for value in variant.choices.get(knob) or variant.space.get(knob, []) if value != default]
-    return f"{knob}=" + "|".join(map(str, ["(by size)" if default is None else default, *others]))
+    return f"{knob}=" + "|".join(map(str, ["(by-size)" if default is None else default, *others]))
 
 
-def _miss(miss: dict[str, object]) -> str:
-    def listed(values: object) -> str:
-        return ", ".join(map(str, values)) if isinstance(values, list | tuple) else str(values)
+def _miss_tables(kernel: KernelInfo, variants: list[VariantInfo]) -> list[Table]:
+    """One for each set of variants that declare the same misses."""
+    sharing: dict[str, list[VariantInfo]] = {}
+    for variant in variants:
+        if variant.misses:
+            sharing.setdefault(repr(variant.misses), []).append(variant)
+    return [
+        Table(
+            [" and ".join(variant.name for variant in same), "may miss", "because"],
+            [[_setting(miss), _missed(miss, kernel.families), miss["reason"]] for miss in same[0].misses],
+        )
+        for same in sharing.values()
+    ]
 
-    when = miss.get("when")
-    knobs = "".join(f"with {knob}={listed(values)} " for knob, values in when.items()) if isinstance(when, dict) else ""
-    gates = f"the {listed(miss['gates'])} gate" if "gates" in miss else "any gate"
-    families = f" on {listed(miss['families'])}" if "families" in miss else ""
-    limits = miss.get("up_to")
-    sizes = "".join(f" up to {flag}={most}" for flag, most in limits.items()) if isinstance(limits, dict) else ""
-    return f"{knobs}may miss {gates}{families}{sizes}: {miss.get('reason')}."
+
+def _setting(miss: dict[str, Any]) -> str:
+    return " ".join(f"{knob}={'|'.join(map(str, values))}" for knob, values in miss.get("when", {}).items()) or "always"
+
+
+def _missed(miss: dict[str, Any], families: Sequence[str]) -> str:
+    gates = f"the {', '.join(map(str, miss['gates']))} gate" if "gates" in miss else "any gate"
+    named = list(map(str, miss.get("families", families)))
+    spared = [family for family in families if family not in named]
+    where = f" except on {', '.join(spared)}" if len(spared) < len(named) else f" on {', '.join(named)}"
+    sizes = "".join(f" up to {flag}={most}" for flag, most in miss.get("up_to", {}).items())
+    return gates + where * bool(spared) + sizes

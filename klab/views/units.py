@@ -12,8 +12,10 @@ def digits(value: float) -> str:
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
-    scale, unit = (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 0.9995e-3 else (1e6, "µs")
-    return f"{digits(seconds * scale)} {unit}"
+    for scale, unit in ((1, "s"), (1e3, "ms"), (1e6, "µs"), (1e9, "ns")):
+        if abs(seconds) * scale >= 0.9995:
+            return f"{digits(seconds * scale)} {unit}"
+    return "< 1 ns" if seconds else "0 ns"
 
 
 def size(count: float | None) -> str:

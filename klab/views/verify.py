@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from klab.catalog.flags import FAMILY
 from klab.catalog.variants import BASELINE
 from klab.records import Record, Result, Status
 from klab.records.checks import Probe
@@ -9,19 +10,22 @@ from klab.views import units
 from klab.views.blocks import Block, Line, Table
 from klab.views.common import explanations, gate_tiers, heading, official_cell, share_cell, status_cell
 
+_MOST_UNFOLDED_ROWS = 30
+
 
 def view(record: Record) -> list[Block]:
     tiers = gate_tiers(record.results)
     table = Table(["variant", "case", "route", *(f">{tier} gate" for tier in tiers), "result", "KernelBench"])
-    for result in record.results:
+    for result, *others in _rows(record.results):
         check = result.check
+        checks = [check, *(other.check for other in others)]
         variant = result.variant if record.variants != [result.variant] else ""
         table.rows.append(
             [
                 variant,
-                result.label,
+                result.label + f" and {len(others)} more" * bool(others),
                 check.route or "",
-                *(share_cell(check, t) for t in tiers),
+                *(share_cell(max(checks, key=lambda one: one.share(t) or 0), t) for t in tiers),
                 status_cell(check),
                 official_cell(check.official),
             ]
@@ -32,14 +36,28 @@ def view(record: Record) -> list[Block]:
     if any(result.check.probe == Probe.SPEC for result in record.results):
         answers.append(Line("The spec fails its own test, so none of these verdicts can be trusted yet.", "bad"))
     coverage = [line for name in dict.fromkeys(record.variants) for line in _coverage(name, record.results)]
+    if len(table.rows) < len(record.results):
+        families = ", ".join(dict.fromkeys(str(r.case[FAMILY]) for r in record.results if FAMILY in r.case))
+        coverage.insert(0, Line(f"A row with more cases shows the worst of its families, from {families}.", "quiet"))
     title = heading(record, "share of each error bound used" * bool(tiers))
     return [title, table, *coverage, *explanations(record), *answers]
+
+
+def _rows(results: list[Result]) -> list[list[Result]]:
+    """In a long table, the families that end alike at one shape share a row."""
+    rows: dict[object, list[Result]] = {}
+    for index, result in enumerate(results):
+        check, shape = result.check, repr({**result.case, FAMILY: None})
+        folds = len(results) > _MOST_UNFOLDED_ROWS and check.status in (Status.PASS, Status.SKIPPED)
+        alike = (result.variant, shape, check.status, check.route, check.emulated, check.official)
+        rows.setdefault(alike if folds else index, []).append(result)
+    return list(rows.values())
 
 
 def _coverage(variant: str, results: list[Result]) -> list[Line]:
     """What really ran, so that neither a fallback nor a probe that was left out goes unseen."""
     checks = [r.check for r in results if r.variant == variant and r.check.first_call_s is not None]
-    if variant == BASELINE or not checks:
+    if variant == BASELINE or not any(check.own_kernels or check.status.accepted for check in checks):
         return []
     names = ", ".join(dict.fromkeys(name for check in checks for name in check.own_kernels))
     without = sum(not check.own_kernels for check in checks)

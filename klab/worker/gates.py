@@ -22,7 +22,8 @@ def malformed(output: Any, expected: Any, optional: int, device: torch.device) -
     """How the output's form differs from the expected one, whose last `optional` tensors may be left out."""
     got, wanted = tensors_in(output), tensors_in(expected)
     if not len(wanted) - optional <= len(got) <= len(wanted):
-        return f"it returned {len(got)} tensor(s) in a {type(output).__name__}; expected {len(wanted)}"
+        kind = "None" if output is None else f"a value of type {type(output).__name__}"
+        return f"it returned {f'{len(got)} tensor(s)' if got else kind}; expected {len(wanted)} tensor(s)"
     for index, (tensor, model) in enumerate(zip(got, wanted, strict=False)):
         name = f"output {index}" if len(wanted) > 1 else "the output"
         if type(tensor) is not Tensor:

@@ -26,6 +26,8 @@ Inputs = tuple[Any, ...]
 class Subject:
     def __init__(self, kernel: KernelSource, ref: VariantRef, device: torch.device) -> None:
         extensions.isolate(ref)
+        for folder in ref.source.folders:  # in a clone of klab, users' kernels lie among the built-in ones
+            loading.allow_imports_from(folder)
         self.problem = problems.load_spec(kernel, device) if kernel.problem else None
         self.spec = self.problem or loading.load_spec(kernel)
         self.needs_default_stream = False  # a submission may, and then no CUDA graph can hold its launches

@@ -124,6 +124,22 @@ def test_a_failure_in_the_timed_loop_voids_the_comparison(workspace):
     assert (record["verdict"], record["ratio"], record["comparisons"]) == ("invalid", None, [])
 
 
+def test_a_case_that_fits_once_but_not_four_times_is_skipped(lab):
+    crowded = """
+        import itertools, torch
+        calls = itertools.count()
+        def run(x):
+            if len(x) == 64 and next(calls) >= 40:
+                raise torch.OutOfMemoryError("CUDA out of memory")
+            return x + x
+    """
+    lab.kernel(spec=DOUBLE_SPEC.replace("8 * case.n", "10**6 * case.n"), crowded=crowded, plain=VARIANTS["unused"])
+    record = lab.run("ab", "double", "plain", "crowded", "--budget", 0, "--device", "cpu", "--no-log", "--json").json
+    assert [result["check"]["status"] for result in record["results"]] == ["skipped", "skipped", "pass", "pass"]
+    assert "four workers at once, up to about 0.3 GB" in record["results"][0]["check"]["message"]
+    assert [row["label"] for row in record["comparisons"]] == ["n=100"]
+
+
 def test_a_file_edited_during_the_run_is_not_loaded_by_fresh_workers(lab):
     edits_itself = """
         import itertools, pathlib

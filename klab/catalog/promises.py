@@ -1,0 +1,46 @@
+"""What a variant's `SPACE` and `MISSES` must look like. A misspelt key would excuse more than its author meant."""
+
+from collections.abc import Callable
+from typing import Any
+
+from klab import names
+from klab.errors import UsageError
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | range | set | frozenset)
+
+
+def _maps_names_to(accepts: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, dict) and all(isinstance(k, str) and accepts(v) for k, v in value.items())
+
+
+_MISS_KEYS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "reason": (lambda value: isinstance(value, str) and bool(value.strip()), '"TF32 keeps 11 bits"'),
+    "gates": (_is_list, '["strict"]'),
+    "families": (_is_list, '["lowrank"]'),
+    "when": (_maps_names_to(_is_list), '{"update": ["tf32"]}'),
+    "up_to": (_maps_names_to(lambda value: isinstance(value, int | float)), '{"n": 400}'),
+}
+
+
+def checked_space(space: Any) -> dict[str, list[Any]]:
+    if not _maps_names_to(_is_list)(space):
+        raise UsageError('SPACE lists the values of each knob, as in {"block": [256, 1024]}.')
+    return {knob: list(values) for knob, values in space.items()}
+
+
+def checked_misses(misses: Any) -> list[dict[str, Any]]:
+    if not (isinstance(misses, list | tuple) and all(isinstance(miss, dict) for miss in misses)):
+        raise UsageError('MISSES is a list of dicts, as in [{"gates": ["strict"], "reason": "TF32 keeps 11 bits"}].')
+    for miss in misses:
+        for key, value in {**miss, "reason": miss.get("reason")}.items():
+            known = names.match(str(key), _MISS_KEYS, "key of MISSES")
+            accepts, example = _MISS_KEYS[known]
+            if key != known or not accepts(value):
+                raise UsageError(f'Each of MISSES needs its {known} written as in "{known}": {example}.')
+    return [
+        {key: list(value) if _is_list(value) else value for key, value in miss.items()}
+        | ({"when": checked_space(miss["when"])} if "when" in miss else {})
+        for miss in misses
+    ]
