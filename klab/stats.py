@@ -42,10 +42,6 @@ def median_interval(values: Sequence[float]) -> Ratio:
     return Ratio(statistics.median(ordered), low, high)
 
 
-def paired_ratio(a: Sequence[float], b: Sequence[float]) -> Ratio:
-    return median_interval([x / y for x, y in zip(a, b, strict=True)])
-
-
 def geometric_mean(ratios: Sequence[Ratio]) -> Ratio:
     """Cases are sampled independently, so their uncertainties add in quadrature."""
     value = statistics.geometric_mean(ratio.value for ratio in ratios)

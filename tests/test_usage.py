@@ -1,6 +1,10 @@
 """The command line's own behaviour: names, flags, listing and help. None of it starts a worker."""
 
+import os
+import pty
+
 import pytest
+from rich.text import Text
 
 from klab import names
 from klab.errors import UsageError
@@ -97,6 +101,16 @@ def test_list_shows_knobs_and_declared_misses(lab):
     assert "panel=inverse|solve" in page
     assert "baddbmm and tiled may miss because update=tf32|fp16|fp16x2 the strict gate" in " ".join(page.split())
     assert max(map(len, page.partition("Ranked cases")[0].splitlines())) <= 100
+
+
+def test_a_terminal_gets_its_lines_broken_between_words(lab):
+    screen, terminal = pty.openpty()
+    with lab.start("verify", "zzz", stderr=terminal, env={"COLUMNS": "40", "TERM": "xterm"}):
+        os.close(terminal)
+    lines = Text.from_ansi(os.read(screen, 4096).decode().replace("\r", "")).plain.splitlines()
+    os.close(screen)
+    assert " ".join(lines) == lab.run("verify", "zzz", status=2).stderr.strip()
+    assert max(map(len, lines)) <= 40
 
 
 def test_help_after_a_kernel_shows_its_flags(lab):

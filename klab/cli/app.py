@@ -1,5 +1,6 @@
 """The Typer app."""
 
+import signal
 import sys
 import traceback
 from pathlib import Path
@@ -48,6 +49,7 @@ def _root(
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a job's time limit keeps the results, as Ctrl-C does
     try:
         # Left to itself, Typer reports bad usage and exits, which would leave --json without its document.
         status = app(prog_name="klab", standalone_mode="--json" not in sys.argv)

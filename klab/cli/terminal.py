@@ -2,6 +2,7 @@
 
 import json
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -28,9 +29,9 @@ def show(blocks: Iterable[Block], pipe_width: int = _PIPE_WIDTH) -> None:
                     console.print(_table(block.without_empty_columns()))
                 print("\n".join(line.rstrip() for line in drawn.get().splitlines()))
         elif isinstance(block, Heading):
-            console.print(_text(block.text, "bold"), soft_wrap=True)
+            _say(console, block.text, "bold")
         elif isinstance(block, Line):
-            console.print(_text(block.text, _STYLES[block.tone]), soft_wrap=True)
+            _say(console, block.text, _STYLES[block.tone])
         else:
             console.print(_text("\n".join(f"  {line}" for line in block.text.splitlines())), soft_wrap=True)
 
@@ -46,7 +47,7 @@ def has_shown_json() -> bool:
 
 
 def show_error(message: str) -> None:
-    _console(stderr=True).print(_text(message, "red"), soft_wrap=True)
+    _say(_console(stderr=True), message, "red")
 
 
 class ProgressBar:
@@ -78,6 +79,14 @@ def _console(stderr: bool, pipe_width: int = _PIPE_WIDTH) -> Console:
     if hasattr(stream, "reconfigure"):
         stream.reconfigure(errors="replace")
     return Console(stderr=stderr, highlight=False, width=None if stream.isatty() else pipe_width)
+
+
+def _say(console: Console, text: str, style: str) -> None:
+    """A terminal would break lines inside words and figures. A long path stays whole, and a pipe gets no breaks."""
+    if console.file.isatty():
+        wrapper = textwrap.TextWrapper(console.width, break_long_words=False, break_on_hyphens=False)
+        text = "\n".join(map(wrapper.fill, printable(text).split("\n")))
+    console.print(_text(text, style), soft_wrap=True)
 
 
 def _text(text: str, style: str = "") -> Text:

@@ -63,7 +63,8 @@ def bench(pairs: list[Pair], request: Request, progress: Progress) -> TaskBoard:
             done[result.task] = result
             progress.step(result.task)
     except KeyboardInterrupt:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # a second Ctrl-C must not cost the results so far
+        for ending in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(ending, signal.SIG_IGN)  # a second Ctrl-C must not cost the results so far
     results = [done[pair.name] for pair in pairs if pair.name in done]
     return TaskBoard(results, len(pairs), partial=len(done) < len(pairs))
 

@@ -51,3 +51,23 @@ def test_a_refusal_changes_nothing(lab, arguments, said):
     before = files_of(lab)
     assert said in lab.run("new", *arguments, status=2).stderr
     assert files_of(lab) == before
+
+
+def test_on_a_cpu_costly_shapes_are_not_emulated_more_than_needed(lab):
+    lab.run("new", "clip")
+    spec = lab.root / "kernels/clip/spec.py"
+    families = tuple("abcdefghijklmnop")
+    text = spec.read_text().replace("2 * case.n}", "10**6 * case.n}").replace("Case(4096)", "Case(8), Case(4096)")
+    text = text.replace("--n 4096\n", f"--n 4096\n    case: Literal[{families}] = 'a'\n")
+    spec.write_text(text.replace("import torch", "from typing import Literal\nimport torch"))
+    page = lab.run("verify", "clip", "--device", "cpu").stdout
+    assert [row.split("  ")[0] for row in page.splitlines()[2:6]] == [
+        "n=8 and 15 more",
+        "n=4096",
+        "n=1 and 15 more",
+        "n=1001",
+    ]
+    assert "Emulating n=4096 is slow" in page
+    assert "passes 34 of 34 cases" in page
+    profiled = lab.run("profile", "clip", "--gpu", "H100", "--device", "cpu", "--no-log", "--json").json
+    assert "Verified on the CPU at a smaller size (see --full-size)." in profiled["notices"]

@@ -73,7 +73,7 @@ def test_an_unruly_kernel_corrupts_no_result_and_leaves_no_process(lab):
     wait_for(lambda: all(map(is_gone, (lab.root / "pids").read_text().split())))
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_ends_the_worker_and_ctrl_c_keeps_the_results(lab, ending):
     lab.kernel(waits=WAITS)
     interruptible = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
@@ -82,7 +82,7 @@ def test_a_signal_ends_the_worker_and_ctrl_c_keeps_the_results(lab, ending):
         klab.send_signal(ending)
         page, errors = klab.communicate()
     wait_for(lambda: all(map(is_gone, (lab.root / "pids").read_text().split())))
-    if ending == signal.SIGINT:
+    if ending != signal.SIGKILL:
         assert (klab.returncode, errors) == (130, "")
         assert "these results are partial" in page
         assert "waits passes 1 of 1 case" in page
