@@ -15,7 +15,9 @@ struct Item {
   Steps<X, true> x, grad_y;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS) causal_conv1d_channel_first_backward(BACKWARD_PARAMETERS) {
+// With every option on, the compiler left to itself may spill to fit a fifth block on an SM.
+extern "C" __global__ void __launch_bounds__(THREADS, STATES && PACKED ? 4 : 0)
+    causal_conv1d_channel_first_backward(BACKWARD_PARAMETERS) {
   const Problem p = PROBLEM;
   const Index d = blockIdx.x % dim, slab = blockIdx.x / dim;
   const Index per_row = (WHOLE ? length : length + 2 * VECTOR - 2) / VECTOR + STATE_VECTORS;
