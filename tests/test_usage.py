@@ -113,6 +113,11 @@ def test_a_terminal_gets_its_lines_broken_between_words(lab):
     assert max(map(len, lines)) <= 40
 
 
+def test_a_field_named_like_an_option_gets_a_flag_of_its_own(lab):
+    lab.kernel(spec="import dataclasses\n@dataclasses.dataclass\nclass Case:\n    top: int = 5\n")
+    assert "--case-top must be at least 1" in lab.run("profile", "double", "--case-top", 0, status=2).stderr
+
+
 def test_help_after_a_kernel_shows_its_flags(lab):
     assert "nearcollinear" in lab.run("verify", "qr", "--help").stdout
     assert "nearcollinear" not in lab.run("verify", "--help").stdout

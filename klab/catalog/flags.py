@@ -16,6 +16,11 @@ FAMILY = "case"
 PRECISION = "precision"
 LARGEST_SIZE = 2**31 - 1
 TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+# A flag with one of these names would be taken for klab's own option.
+TAKEN = frozenset({
+    "against", "all", "budget", "cache", "compile", "csv", "device", "force", "format", "fresh", "gpu", "help", "json",
+    "launch", "leaderboard", "note", "official", "output", "sanitize", "seed", "set", "timeout", "top",
+})  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -31,7 +36,7 @@ class Flag:
 
     @property
     def option(self) -> str:
-        return "--" + self.name.replace("_", "-")
+        return ("--case-" if self.name in TAKEN else "--") + self.name.replace("_", "-")
 
     @property
     def is_size(self) -> bool:

@@ -3,15 +3,15 @@
 import ast
 import dataclasses
 import dis
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from klab import names
-from klab.catalog import declarations
+from klab.catalog import declarations, promises
 from klab.catalog.flags import FAMILY, Flag, flags_of, rebuild
 from klab.errors import UsageError, locate
 from klab.records import CaseValues
@@ -85,7 +85,8 @@ class KernelInfo:
     def cost(self, case: CaseValues, of: Literal["bytes", "flops"]) -> float:
         """What the spec's `cost` says, or 0 if that cannot be known without torch."""
         with _spec_code():
-            return float((self._cost(rebuild(self.case_type, case)) or {}).get(of, 0)) if self._cost else 0
+            cost = self._cost(rebuild(self.case_type, case)) if self._cost else None
+            return float((promises.checked_cost(cost, self.source.file(SPEC)) or {}).get(of, 0))
 
     @cached_property
     def _cost(self) -> Callable[[Any], Any] | None:
@@ -102,7 +103,10 @@ class KernelInfo:
         if self.shrink_for_cpu is None:
             return case
         with _spec_code():
-            return dataclasses.asdict(self.shrink_for_cpu(rebuild(self.case_type, case)))
+            smaller = self.shrink_for_cpu(rebuild(self.case_type, case))
+        if not isinstance(smaller, self.case_type):
+            raise UsageError(f"{self.source.file(SPEC)}: cpu_sized must return a Case, not {smaller!r}.")
+        return dataclasses.asdict(cast(Any, smaller))
 
     def label(self, case: CaseValues) -> str:
         if "__str__" in vars(self.case_type):
@@ -150,17 +154,25 @@ def find_kernel(typed: str, workspace: Workspace) -> KernelInfo:
     case_type = declared.get("Case")
     if not (isinstance(case_type, type) and dataclasses.is_dataclass(case_type)):
         raise UsageError(f"{spec}: a spec needs a dataclass named Case, whose fields are the kernel's flags.")
+
+    def cases(name: str) -> list[CaseValues]:
+        listed = declared.get(name) or []
+        listed = list(listed) if isinstance(listed, Iterable) else [None]
+        if not all(map(dataclasses.is_dataclass, listed)):
+            raise UsageError(f"{spec}: {name} must be a list of cases, such as [Case()].")
+        return list(map(dataclasses.asdict, listed))
+
     try:
         return KernelInfo(
             source,
             summary(declarations.parse(spec)),
             case_type,
             flags_of(case_type),
-            suite=[dataclasses.asdict(case) for case in declared.get("SUITE") or [case_type()]],
-            awkward=[dataclasses.asdict(case) for case in declared.get("AWKWARD", [])],
-            cpu_suite=[dataclasses.asdict(case) for case in declared.get("CPU_SUITE", [])],
+            suite=cases("SUITE") or [dataclasses.asdict(case_type())],
+            awkward=cases("AWKWARD"),
+            cpu_suite=cases("CPU_SUITE"),
             shrink_for_cpu=declared.get("cpu_sized"),
-            clock=names.match(declared.get("CLOCK", "call"), ("call", "device"), "CLOCK"),
+            clock=names.match(str(declared.get("CLOCK", "call")), ("call", "device"), "CLOCK"),
         )
     except (TypeError, ValueError, NameError) as error:
         raise UsageError(f"{spec}: {locate(error)}") from None

@@ -5,7 +5,7 @@ import importlib
 import importlib.machinery
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -55,6 +55,10 @@ def load_spec(source: KernelSource) -> ModuleType:
     for required in ("inputs", "reference"):
         if not callable(getattr(spec, required, None)):
             raise UsageError(f"{spec.__file__}: a spec needs a function named {required}.")
+    for name, example in {"OVERWRITES": (1,), "BATCH_DIMS": (0, None), "OPTIONAL_OUTPUTS": 1}.items():
+        kind = int if isinstance(example, int) else Collection
+        if (value := getattr(spec, name, None)) is not None and not isinstance(value, kind):
+            raise UsageError(f"{spec.__file__}: write {name} as in {name} = {example}, not {value!r}.")
     return spec
 
 
@@ -100,7 +104,11 @@ def route(source: KernelSource, spec: ModuleType, case: Any) -> VariantRef:
 def default_route(source: KernelSource, spec: ModuleType, case: Any) -> VariantRef:
     """What auto.py says, else the first variant that takes the case and declares no miss."""
     if source.file(f"{AUTO}.py"):
-        return _parsed(_import(source, AUTO).route(case), source)
+        auto = _import(source, AUTO)
+        chosen = auto.route(case) if hasattr(auto, "route") else None
+        if not isinstance(chosen, str) or chosen == AUTO:
+            raise UsageError(f'{auto.__file__}: it needs route(case), which names another variant, such as "torch".')
+        return _parsed(chosen, source)
     for name in variant_names(source):
         if name not in (AUTO, BASELINE):
             variant = load_variant(_parsed(name, source), spec)

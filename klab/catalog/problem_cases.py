@@ -5,17 +5,13 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-Field = tuple[str, Any, Any]
+from klab.catalog.flags import TAKEN
 
-# A flag with one of these names would be taken for klab's own option.
-_TAKEN = frozenset({
-    "against", "all", "budget", "cache", "compile", "csv", "device", "fresh", "gpu", "help", "json", "launch", "note",
-    "official", "sanitize", "seed", "set", "timeout", "top",
-})  # fmt: skip
+Field = tuple[str, Any, Any]
 
 
 def field_name(key: str, also_taken: Sequence[str] = ()) -> str:
-    return f"case_{key}" if key in _TAKEN or key in also_taken else key
+    return f"case_{key}" if key in TAKEN or key in also_taken else key
 
 
 def field(name: str, default: Any, values: Sequence[Any], *, is_size: bool = True, about: str = "") -> Field:

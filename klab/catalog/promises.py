@@ -1,10 +1,13 @@
-"""What a variant's `SPACE` and `MISSES` must look like. A misspelt key would excuse more than its author meant."""
+"""What `SPACE`, `MISSES` and `cost` must look like. A misspelt key would otherwise pass in silence."""
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 from klab import names
 from klab.errors import UsageError
+
+_MATHS = ("fp32", "tf32", "fp16", "bf16", "fp64")
 
 
 def _is_list(value: Any) -> bool:
@@ -44,3 +47,17 @@ def checked_misses(misses: Any) -> list[dict[str, Any]]:
         | ({"when": checked_space(miss["when"])} if "when" in miss else {})
         for miss in misses
     ]
+
+
+def checked_cost(cost: Any, spec_file: object) -> dict[str, Any] | None:
+    if cost is None:
+        return None
+    counts = dict(cost) if isinstance(cost, dict) else {}
+    math = counts.pop("math", "fp32")
+    are_counts = all(key in ("bytes", "flops") and isinstance(value, Real) for key, value in counts.items())
+    if not (counts and are_counts and math in _MATHS):
+        raise UsageError(
+            f'{spec_file}: cost must return a dict such as {{"bytes": 800, "flops": 100, "math": "fp32"}}, '
+            f"with math one of {', '.join(_MATHS)}, not {cost!r}."
+        )
+    return dict(cost)

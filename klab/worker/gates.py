@@ -1,6 +1,7 @@
 """Runs a spec's accuracy tests on an output."""
 
 import math
+import reprlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +13,7 @@ from klab.errors import UsageError
 from klab.records import Gate
 from klab.worker.closeness import near_reference
 from klab.worker.subject import Inputs, Subject
-from klab.worker.tensors import tensors_in
+from klab.worker.tensors import leaves, tensors_in
 
 STRICT = "strict"
 Piece = tuple[str, Tensor, Tensor, list[int]]
@@ -38,6 +39,18 @@ def malformed(output: Any, expected: Any, optional: int, device: torch.device) -
     return None
 
 
+def require_tensors(subject: Subject, expected: Any) -> None:
+    """The default check compares only tensors, so any other part of an answer would pass whatever it was."""
+    if subject.problem or hasattr(subject.spec, "check"):
+        return
+    others = [leaf for leaf in leaves(expected) if leaf is not None and not isinstance(leaf, Tensor)]
+    if others or not tensors_in(expected):
+        raise UsageError(
+            f"{subject.spec.__file__}: reference returns {reprlib.repr(others[0] if others else expected)}. "
+            "Only tensors are compared: return those, or write a check."
+        )
+
+
 def measure(subject: Subject, case: Any, inputs: Inputs, output: Any) -> list[Gate]:
     """Each gate at its worst element."""
     if hasattr(subject.spec, "refusals"):
@@ -49,7 +62,8 @@ def measure(subject: Subject, case: Any, inputs: Inputs, output: Any) -> list[Ga
         shape = list(map(max, gate.shape, known.shape))
         worst[name] = gate if gate.share > known.share else known
         worst[name].shape = shape
-    if not worst and any(tensor.numel() for tensor in tensors_in(output)):
+    sizes = [tensor.numel() for tensor in tensors_in(output)]
+    if not worst and (any(sizes) or not sizes):
         raise UsageError(f"{subject.spec.__file__}: check measured nothing. It must yield (name, error, bound).")
     for gate in worst.values():
         gate.decides = gate.tier != STRICT or getattr(case, PRECISION, None) != "fast"
@@ -60,7 +74,12 @@ def pieces(subject: Subject, case: Any, inputs: Inputs, output: Any) -> Iterator
     """Name, error, bound and origin. A check may yield one gate many times, a piece of the output each."""
     spec = subject.spec
     found = spec.check(case, inputs, output) if hasattr(spec, "check") else near_reference(subject, inputs, output)
-    for name, error, bound, *given in found or ():
+    if not isinstance(found, Iterator | list | tuple | None):  # a verdict, where measurements are wanted
+        found = [found]
+    for piece in found or ():
+        if not (isinstance(piece, tuple | list) and len(piece) in (3, 4) and isinstance(piece[0], str)):
+            raise UsageError(f"{spec.__file__}: check must yield (name, error, bound), not {reprlib.repr(piece)}.")
+        name, error, bound, *given = piece
         error = torch.as_tensor(error).detach()
         error = error if error.dtype in (torch.float32, torch.float64) else error.double()
         limit = torch.as_tensor(bound, dtype=error.dtype, device=error.device).detach().expand_as(error)

@@ -49,6 +49,7 @@ def explain(gate: Gate) -> str:
 def _judge(subject: Subject, case: Any, inputs: Inputs, output: Any, draw: bool) -> Check:
     spec, variant = subject.spec, subject.variant(case)
     expected = spec.outputs(*inputs) if hasattr(spec, "outputs") else subject.reference(inputs)
+    gates.require_tensors(subject, expected)
     expected = output if expected is None else expected  # the check itself knows what form is right
     if flaw := gates.malformed(output, expected, getattr(spec, "OPTIONAL_OUTPUTS", 0), subject.device):
         return Check(Status.WRONG, flaw, probe=Probe.FORM)

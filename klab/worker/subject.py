@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from klab.catalog import loading
+from klab.catalog import loading, promises
 from klab.catalog.flags import rebuild
 from klab.catalog.kernels import KernelSource
 from klab.catalog.variants import AUTO, VariantRef
@@ -101,7 +101,7 @@ class Subject:
         return [0 if batched and plain else None for batched in leading]
 
     def cost(self, case: Any) -> dict[str, Any] | None:
-        return self.spec.cost(case) if hasattr(self.spec, "cost") else None
+        return promises.checked_cost(self.spec.cost(case), self.spec.__file__) if hasattr(self.spec, "cost") else None
 
     def release(self) -> None:
         if self.device.type == "cuda":

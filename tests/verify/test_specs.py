@@ -38,6 +38,21 @@ def test_a_spec_that_cannot_tell_right_from_wrong_fails(lab, text, words):
     assert words in check["message"]
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("def reference(x):\n    return 2 * x, 7", "reference returns 7. Only tensors are compared"),
+        ("def check(case, inputs, output):\n    return True", "check must yield (name, error, bound), not True"),
+        ("def cost(case):\n    return {'byte': 8}", "cost must return a dict"),
+        ("def cpu_sized(case):\n    pass", "cpu_sized must return a Case"),
+        ("SUITE = [64, 128]", "SUITE must be a list of cases"),
+    ],
+)
+def test_a_mistake_in_the_spec_is_not_charged_to_the_variant(lab, text, words):
+    lab.kernel(spec=spec_with(text), good=GOOD)
+    assert f"spec.py: {words}" in lab.run("verify", "double", "good", "--n", 8, *CPU, status=2).stderr
+
+
 def test_right_kernels_pass_with_nested_strided_and_overwritten_inputs(lab):
     spec = """
         OVERWRITES = (1,)
