@@ -30,7 +30,9 @@ class Trial:
         self._loader = lab.scratch / "load_exported.py"
         self._loader.write_text(
             "from klab.export.sandbox import load as _load\n"
-            f"{target.offered} = _load(globals(), {arguments}).{target.offered}\n",
+            f"_file = _load(globals(), {arguments})\n"
+            f"{target.offered} = _file.{target.offered}\n"
+            "DEFAULT_QUEUE_ONLY = getattr(_file, 'DEFAULT_QUEUE_ONLY', False)\n",
             encoding="utf-8",
         )
         self._name = name

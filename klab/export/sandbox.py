@@ -6,15 +6,12 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from klab import cuda
 from klab.cuda.cache import digest
 from klab.cuda.nvrtc_compiler import _load_nvrtc
 from klab.export.output import write
-from klab.records.checks import Probe
-from klab.worker import streams
-from klab.worker.trial import Finding, Trial
 
 _ABSENT = ("klab", "cupy", "cupyx", "cupy_backends")
 
@@ -31,9 +28,6 @@ def load(
     exec(compile(path.read_bytes(), file, "exec", dont_inherit=True), vars(module))
     if launcher and on_cpu:
         _launch_on_cpu({own: getattr(module, name) for own, name in launcher.items()}, path.with_suffix(".compiled"))
-    elif "DEFAULT_QUEUE_ONLY" in launcher:
-        # Called on another stream, its kernels would start before their counters are zeroed, and could hang.
-        streams.current_stream = _on_default_stream_only
     return module
 
 
@@ -49,10 +43,6 @@ def _importer(own_folders: list[str]) -> Callable[..., ModuleType]:
         raise ModuleNotFoundError(f"an exported file cannot import {name}", name=name)
 
     return guarded
-
-
-def _on_default_stream_only(trial: Trial) -> NoReturn:
-    raise Finding(Probe.CURRENT_STREAM, "it launches on the default stream, whichever stream its caller is on")
 
 
 def _launch_on_cpu(launcher: dict[str, Any], report: Path) -> None:

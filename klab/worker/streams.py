@@ -17,6 +17,9 @@ _CYCLES_PER_S = 2e9
 
 def current_stream(trial: Trial) -> None:
     """Calls on a stream of the caller's, where the input arrives late."""
+    # An exported file says so itself. Trying it could hang: its kernels would start before their counters are zeroed.
+    if getattr(trial.subject.variant(trial.case).module, "DEFAULT_QUEUE_ONLY", False):
+        raise Finding(Probe.CURRENT_STREAM, "it launches on the default stream, whichever stream its caller is on")
     trial.let_go()
     late = [trial.subject.inputs(trial.case, trial.seed)]
     trial.input_print = prints(late)
