@@ -4,6 +4,8 @@ import traceback
 from functools import cache
 from pathlib import Path
 
+INTERRUPTED = 130  # the exit status after Ctrl-C
+
 _PACKAGE = Path(__file__).resolve().parent
 
 

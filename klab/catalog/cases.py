@@ -11,7 +11,7 @@ from klab import names
 from klab.catalog.flags import FAMILY
 from klab.catalog.kernels import KernelInfo
 from klab.errors import UsageError
-from klab.records import CaseValues
+from klab.records import CaseValues, case_key
 
 MOST_CASES = 10_000
 MOST_BYTES = 10**12
@@ -110,4 +110,4 @@ def given_twice(option: str) -> UsageError:
 
 
 def unique(cases: Iterable[CaseValues]) -> list[CaseValues]:
-    return list({repr(case): case for case in cases}.values())
+    return list({case_key(case): case for case in cases}.values())

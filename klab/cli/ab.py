@@ -48,7 +48,6 @@ def ab(
     no_log: options.NoLog = False,
     json: options.Json = False,
 ) -> None:
-    """Which of two variants is faster, and how sure are we?"""
     allowed = None if fail_if_slower is None else fail_if_slower / 100
     with experiment(ctx) as lab:
         remind_of_repeats(lab, a, b)

@@ -1,36 +1,27 @@
 """The Typer app."""
 
+import importlib
 import signal
 import sys
 import traceback
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated, NoReturn
 
 import typer
 
 import klab
-from klab.cli import ab, bench, doctor, export, listing, log, new, preset, profile, report, terminal, tune, verify
-from klab.cli.experiment import INTERRUPTED
-from klab.cli.kernel_command import KernelCommand
-from klab.errors import KlabError, UsageError
+from klab.cli.commands import Commands
+from klab.errors import INTERRUPTED, KlabError, UsageError
 
 _OWN_FAULT = 70  # EX_SOFTWARE; 1 would blame the kernel
 
 app = typer.Typer(
-    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=Commands,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("list")(listing.list_kernels)
-app.command(cls=KernelCommand)(verify.verify)
-app.command(cls=KernelCommand)(bench.bench)
-app.command(cls=KernelCommand)(ab.ab)
-app.command(cls=KernelCommand)(profile.profile)
-app.command(cls=KernelCommand)(tune.tune)
-app.command()(preset.preset)
-app.add_typer(log.app, name="log")
-app.command()(report.report)
-app.command()(new.new)
-app.command(cls=KernelCommand)(export.export)
-app.command()(doctor.doctor)
 
 
 def _show_version(asked: bool) -> None:
@@ -61,12 +52,17 @@ def main() -> None:
         where = traceback.extract_tb(error.__traceback__)[-1]
         cause = f"{Path(where.filename).name}:{where.lineno}: {type(error).__name__}: {error}"
         _fail(f"klab itself failed, so this says nothing of the kernel: {cause}", _OWN_FAULT)
-    if status == INTERRUPTED and not terminal.has_shown_json():
+    if status == INTERRUPTED and not _terminal().has_shown_json():
         _fail("Interrupted.", INTERRUPTED)
     sys.exit(status)
 
 
+def _terminal() -> ModuleType:
+    return importlib.import_module("klab.cli.terminal")  # too slow to import for --help
+
+
 def _fail(message: str, status: int) -> NoReturn:
+    terminal = _terminal()
     terminal.show_error(message)
     if "--json" in sys.argv and not terminal.has_shown_json():
         terminal.show_json({"error": message, "exit_status": status})

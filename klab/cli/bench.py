@@ -53,7 +53,6 @@ def bench(
     no_log: options.NoLog = False,
     json: options.Json = False,
 ) -> None:
-    """How fast is it, against torch and the hardware's floor?"""
     if is_task_folder(kernel) and names.fold(kernel) not in map(names.fold, kernel_names(Workspace.find())):
         bench_folder(ctx, csv and Path(csv))
     if "," in (device or ""):

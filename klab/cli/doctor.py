@@ -13,7 +13,6 @@ _VERDICTS = {True: Line("works", "good"), False: Line("missing", "warning"), Non
 def doctor(
     device: options.Device = None, timeout: options.Timeout = options.DEFAULT_TIMEOUT_S, json: options.Json = False
 ) -> None:
-    """What works on this machine, and how to mend the rest."""
     with terminal.progress_bar() as progress:
         findings = examine(device, timeout, progress)
     missing = [finding for finding in findings if finding.works is False]

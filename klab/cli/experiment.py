@@ -15,15 +15,13 @@ from klab.catalog.variants import AUTO, BASELINE, variant_names
 from klab.cli import terminal
 from klab.cli.kernel_command import KERNEL_FLAGS, OWN_OPTIONS, SETTINGS
 from klab.codec import decode, encode
-from klab.errors import UsageError
+from klab.errors import INTERRUPTED, UsageError
 from klab.journal import store
 from klab.records import Record, Status
 from klab.runner.lab import Lab, Settings
 from klab.views import view
 from klab.views.blocks import Line
 from klab.workspace import Workspace
-
-INTERRUPTED = 130
 
 
 @contextmanager

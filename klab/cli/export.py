@@ -11,9 +11,12 @@ from klab import names
 from klab.catalog.entry_points import CUSTOM_KERNEL, MODEL_NEW
 from klab.catalog.variants import AUTO
 from klab.cli import options, terminal
-from klab.cli.experiment import INTERRUPTED, selection_of
-from klab.errors import UsageError
+from klab.cli.experiment import selection_of
+from klab.errors import INTERRUPTED, UsageError
+from klab.export import exporting, leaderboards
+from klab.export.output import require_free
 from klab.runner.lab import Lab, Settings
+from klab.views.export import view
 from klab.workspace import Workspace
 
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
@@ -35,6 +38,14 @@ Budget = Annotated[
     float,
     typer.Option(metavar="SECONDS", help="How long the A/B samples.", callback=options.within("--budget", 0, 10**6)),
 ]
+MaxSlowdown = Annotated[
+    float,
+    typer.Option(
+        metavar="PCT",
+        help="How much slower the file may be on a case.",
+        callback=options.within("--max-slowdown", 0, 1000),
+    ),
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace a file that export did not write, or that was edited.")]
 
 
@@ -49,18 +60,13 @@ def export(
     launch: Launch = None,
     force: Force = False,
     budget: Budget = 15,
+    max_slowdown: MaxSlowdown = 2,
     device: options.Device = None,
     seed: options.Seed = 0,
     timeout: options.Timeout = options.DEFAULT_TIMEOUT_S,
     full_size: options.FullSize = False,
     json: options.Json = False,
 ) -> None:
-    """Write a variant as one self-contained file, and check that file."""
-    # The bundler is too slow to import for `klab --help`.
-    from klab.export import exporting, leaderboards
-    from klab.export.output import require_free
-    from klab.views.export import view
-
     workspace = Workspace.find()
     selection = selection_of(ctx, workspace)
     as_model = file_format == "kernelbench" if file_format else selection.kernel.source.is_kernelbench
@@ -69,7 +75,7 @@ def export(
     gpu = None if gpu is None else names.match(gpu, leaderboards.GPUS, "GPU")
     require_free(output, force)
     offered = MODEL_NEW if as_model else CUSTOM_KERNEL
-    request = exporting.Request(variant, output, offered, leaderboard, gpu, launch, budget, force)
+    request = exporting.Request(variant, output, offered, leaderboard, gpu, launch, budget, force, max_slowdown / 100)
 
     settings, outcome = Settings(device, seed, timeout, "", full_size, sys.argv[1:]), None
     with terminal.progress_bar() as progress, Lab("export", workspace, selection, settings, progress) as lab:

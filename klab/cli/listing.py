@@ -19,7 +19,6 @@ _PAGE_WIDTH = 100
 def list_kernels(
     kernel: Annotated[str | None, typer.Argument(help="Show this kernel in full.")] = None, json: options.Json = False
 ) -> None:
-    """Kernels, their variants, knobs, cases, presets and tuned routes."""
     workspace = Workspace.find()
     if kernel is not None:
         info = find_kernel(kernel, workspace)

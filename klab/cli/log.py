@@ -38,7 +38,7 @@ class _ListsByDefault(TyperGroup):
         return super().parse_args(ctx, args if is_own else ["list", *args])
 
 
-app = typer.Typer(cls=_ListsByDefault, help="The experiment log. `klab log [KERNEL]` lists it.")
+app = typer.Typer(cls=_ListsByDefault)
 
 
 @app.command("list")

@@ -32,7 +32,6 @@ def new(
     ] = None,
     json: options.Json = False,
 ) -> None:
-    """Write a working starter for a kernel or a variant. It never overwrites."""
     if cuda and original:
         raise UsageError("--from copies a variant in the language that it has; leave out --cuda.")
     workspace = Workspace.find()

@@ -27,7 +27,6 @@ def preset(
     remove: Annotated[bool, typer.Option("--remove", help="Remove the preset NAME.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Name a variant with its knobs. The name then works wherever a variant does."""
     workspace = Workspace.find()
     info = find_kernel(kernel, workspace)
     if remove and (name is None or variant is not None):

@@ -54,7 +54,6 @@ def profile(
     no_log: options.NoLog = False,
     json: options.Json = False,
 ) -> None:
-    """Why does it take that long?"""
     if not re.fullmatch(r"([0-9]{1,9}(,[0-9]{1,9})*)?", launch):
         raise UsageError(f"--launch takes numbers from the timeline, such as 3,17, not {launch!r}.")
     numbers = [int(number) for number in launch.split(",") if number]

@@ -30,7 +30,6 @@ def report(
     precision: Annotated[Literal["fp32", "fast"] | None, typer.Option(help="Only times of these cases.")] = None,
     json: options.Json = False,
 ) -> None:
-    """One self-contained HTML page: leaderboard, plots and handoff."""
     workspace = Workspace.find()
     output = (output or Path(f"{plot}.svg" if plot else "report.html")).expanduser()
     if output.suffix.lower() == ".svg":

@@ -7,10 +7,10 @@ import typer
 from klab.catalog import task_folders
 from klab.catalog.cases import split_settings
 from klab.cli import terminal
-from klab.cli.experiment import INTERRUPTED, log, portable, settings_of, write_csv
+from klab.cli.experiment import log, portable, settings_of, write_csv
 from klab.cli.kernel_command import KERNEL_FLAGS, SETTINGS
 from klab.codec import encode
-from klab.errors import UsageError
+from klab.errors import INTERRUPTED, UsageError
 from klab.records import Record
 from klab.runner import tasks
 from klab.views.spreadsheet import rows_as_csv

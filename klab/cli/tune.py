@@ -42,6 +42,5 @@ def tune(
     no_log: options.NoLog = False,
     json: options.Json = False,
 ) -> None:
-    """Search variants and knobs, and write this GPU's routes."""
     with experiment(ctx) as lab:
         runner.tune(lab, variants or [], runner.Plan(budget, cache, min_effect / 100, fresh))

@@ -28,6 +28,5 @@ def verify(
     no_log: options.NoLog = False,
     json: options.Json = False,
 ) -> None:
-    """Is it right? Checks every family of inputs in float64. Logged only with --note."""
     with experiment(ctx, logged=bool(note)) as lab:
         runner.verify(lab, chosen_variants(lab, variants, every), sanitize)

@@ -13,7 +13,6 @@ from klab.runner import ab
 from klab.runner.client import Worker, WorkerFailure
 from klab.runner.lab import Lab
 
-ALLOWED_SLOWDOWN = 0.02
 _MOST_THRESHOLDS = 6
 
 
@@ -70,9 +69,9 @@ class Trial:
             raise MissingError(f"The exported file cannot be verified here: {record.results[0].check.message}")
         return record
 
-    def compare(self, budget_s: float) -> Record:
+    def compare(self, budget_s: float, allowed: float) -> Record:
         lab, record = self._lab, self._new_record("ab")
-        ab.ab(lab, str(self._loader), self._original.label, ab.Rules(min_effect=ALLOWED_SLOWDOWN, budget_s=budget_s))
+        ab.ab(lab, str(self._loader), self._original.label, ab.Rules(min_effect=allowed, budget_s=budget_s))
         record.variants[0], record.sources = self._name, {}
         for result in record.results[::2]:
             result.variant = self._name

@@ -23,6 +23,7 @@ class Request:
     launch: Launch | None
     budget_s: float
     force: bool
+    max_slowdown: float  # as a fraction
 
 
 @dataclass
@@ -67,8 +68,8 @@ def export(lab: Lab, request: Request) -> Outcome:
             outcome.failures.append("The exported file fails its verification.")
         elif not lab.on_cpu:
             local = tuned.tuned_routes(lab, ref.source, here) if ref.name == AUTO and gpu != here else None
-            outcome.ab = trial.compare(request.budget_s)
-            judge_times(lab, outcome, outcome.ab, plan, local)
+            outcome.ab = trial.compare(request.budget_s, request.max_slowdown)
+            judge_times(lab, outcome, outcome.ab, plan, local, request.max_slowdown)
     _deliver(outcome, request, text)
     return outcome
 
@@ -90,7 +91,12 @@ def _headed(made: Bundle, lab: Lab, ref: VariantRef, request: Request) -> str:
 
 
 def judge_times(
-    lab: Lab, outcome: Outcome, record: Record, plan: planning.Plan, local: dict[tuned.Shape, str] | None
+    lab: Lab,
+    outcome: Outcome,
+    record: Record,
+    plan: planning.Plan,
+    local: dict[tuned.Shape, str] | None,
+    max_slowdown: float,
 ) -> None:
     """`local` has this GPU's tuned routes, if the file has those of another."""
 
@@ -108,11 +114,14 @@ def judge_times(
     alike = {result.label for result in record.results[1::2] if is_alike(result)}
     outcome.costs = {row.label: row.ratio for row in record.comparisons if row.label not in alike}
     rows = [row for row in record.comparisons if row.label in alike]
-    limit, allowed = 1 + checking.ALLOWED_SLOWDOWN, f"{checking.ALLOWED_SLOWDOWN:.0%}"
+    limit, allowed = 1 + max_slowdown, f"{100 * max_slowdown:g}%"
     if record.exit_status or not record.comparisons:
         outcome.failures.append("The exported file and the original could not both be timed.")
     elif slow := [row.label for row in rows if row.interval[0] > limit]:
-        outcome.failures.append(f"The file is more than {allowed} slower than the original on {'; '.join(slow)}.")
+        outcome.failures.append(
+            f"The file is more than {allowed} slower than the original on {'; '.join(slow)}. Its routing and launcher "
+            "take the host a little longer, which shows in calls of a few microseconds; --max-slowdown accepts that."
+        )
     elif unsure := [row.label for row in rows if row.interval[1] > limit]:
         outcome.notices.append(f"A loss of over {allowed} is not ruled out on {'; '.join(unsure)}. Raise --budget.")
 

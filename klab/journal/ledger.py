@@ -18,7 +18,7 @@ from klab.records import Record
 from klab.workspace import Workspace
 
 # The number must rise whenever a summary's fields or words change.
-_CACHE_VERSION = f"{klab.__version__}/4"
+_CACHE_VERSION = f"{klab.__version__}/5"
 _CACHED_FROM_FILES = 50
 # After an edit is undone, the figures from before it are true again.
 _SOURCE_VERSIONS_KEPT = 3

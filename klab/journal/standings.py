@@ -1,6 +1,5 @@
 """The current time of every variant on every case, arena by arena."""
 
-import json
 from dataclasses import dataclass, field
 from statistics import geometric_mean
 
@@ -10,7 +9,7 @@ from klab.errors import KlabError
 from klab.journal.freshness import Freshness
 from klab.journal.ledger import Ledger
 from klab.journal.summary import Arena, Measurement, is_past_revision
-from klab.records import CaseValues, Floor
+from klab.records import CaseValues, Floor, case_key
 from klab.views import units
 from klab.workspace import Workspace
 
@@ -111,7 +110,7 @@ def _suites(kernel: str, workspace: Workspace) -> tuple[list[str], list[str]]:
 
 
 def _shape(case: CaseValues) -> str:
-    return json.dumps({key: value for key, value in case.items() if key != "precision"}, sort_keys=True, default=str)
+    return case_key({key: value for key, value in case.items() if key != "precision"})
 
 
 def _sizes(case: CaseValues) -> list[float]:

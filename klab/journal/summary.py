@@ -10,7 +10,7 @@ from statistics import geometric_mean
 from typing import Any
 
 from klab.journal import files
-from klab.records import Floor, Record, Result, Status, Verdict
+from klab.records import Floor, Record, Result, Status, Verdict, case_key
 from klab.views import units
 from klab.views.common import gate_tiers
 
@@ -156,7 +156,7 @@ def _count_cases(record: Record, count: int) -> str:
 
 def _measurement(result: Result, stem: str, when: str, machine: str) -> Measurement:
     check, timing = result.check, result.timing
-    found = Measurement(stem, when, machine, result.variant, json.dumps(result.case, sort_keys=True), result.label)
+    found = Measurement(stem, when, machine, result.variant, case_key(result.case), result.label)
     if timing is None or check.status.failed:
         return found
     found.seconds = timing.seconds

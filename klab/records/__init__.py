@@ -1,5 +1,6 @@
 """The one result record. Tables, `--json` and the experiment log are all functions of it."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,11 +24,18 @@ __all__ = [
     "Timing",
     "Tuning",
     "Verdict",
+    "case_key",
 ]
 
 FORMAT_VERSION = 1
 
 CaseValues = dict[str, Any]
+
+
+def case_key(case: CaseValues) -> str:
+    """The same JSON for equal cases: a suite may say cond=1 where a flag gives 1.0."""
+    whole = {name: int(value) for name, value in case.items() if isinstance(value, float) and value.is_integer()}
+    return json.dumps({**case, **whole}, sort_keys=True, default=str)
 
 
 @dataclass

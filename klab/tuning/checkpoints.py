@@ -1,13 +1,12 @@
 """The state of each case's search, kept outside git so that an interrupted run resumes."""
 
 import contextlib
-import json
 from pathlib import Path
 
 from klab import sources
 from klab.codec import encode
 from klab.journal import files
-from klab.records import CaseValues, Tuning
+from klab.records import CaseValues, Tuning, case_key
 from klab.runner.lab import Lab
 
 _SOURCE_SUFFIXES = (".py", ".cu", ".cuh", ".h", ".cpp")
@@ -41,5 +40,5 @@ class Checkpoints:
             self._path(case).unlink()
 
     def _path(self, case: CaseValues) -> Path:
-        name = files.short_hash(self._key + json.dumps(case, sort_keys=True), 16)
+        name = files.short_hash(self._key + case_key(case), 16)
         return self._lab.workspace.private / "tune" / f"{files.slug(self._lab.kernel.name)}-{name}.json"

@@ -34,6 +34,13 @@ def test_the_best_variant_its_distances_and_where_the_score_goes(lab):
     assert room[0].endswith("n=64 (50%); n=100 (13%).")
 
 
+def test_a_whole_number_is_one_case_however_it_was_written(lab):
+    log(lab, record(result("a", 64, 2e-3)))
+    log(lab, record(result("b", 64.0, 1e-3)))
+    (row,) = [row for row in handoff(lab)[MAIN] if row[0].startswith("n=")]
+    assert (row[1], row[-2]) == ("b", "a 2.00 ms")
+
+
 def test_machines_precisions_and_caches_are_never_mixed(lab):
     log(lab, record(result("on_cpu", 64, 1e-6), machine="CPU"))
     log(lab, record(result("other_card", 64, 2e-6), machine="GPU Two"))
