@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import site
 import subprocess
 import sys
 from pathlib import Path
@@ -45,7 +46,9 @@ def make_environment() -> None:
         theirs = output(sys.executable, "-c", "import torch, pathlib; print(pathlib.Path(torch.__file__).parents[1])")
         ours = output(PYTHON, "-c", "import sysconfig; print(sysconfig.get_path('purelib'))")
         assert theirs and ours
-        Path(ours.strip(), "existing-torch.pth").write_text(theirs.splitlines()[-1] + "\n")
+        # NVIDIA's packages look for their libraries under site's prefixes, and not on sys.path.
+        lines = [*site.getsitepackages(), theirs.splitlines()[-1], f"import site; site.PREFIXES += {site.PREFIXES!r}"]
+        Path(ours.strip(), "existing-torch.pth").write_text("\n".join(lines) + "\n")
 
 
 def install_torch(driver: int | None) -> None:
