@@ -18,13 +18,8 @@ def supports(m: int, device: torch.device) -> bool:
     return choose_team(max(m, 1), cuda.card(device)) is not None
 
 
-def form_q(h: Tensor, tau: Tensor, columns: int) -> Tensor:
-    """The first `columns` columns of Q, which must be from min(m, n) to m."""
-    return _form(h, tau, columns, None)
-
-
 def form_qr(h: Tensor, tau: Tensor, columns: int) -> tuple[Tensor, Tensor]:
-    """As `form_q`, with the first `columns` rows of R. Small matrices get both from one launch."""
+    """The first `columns` columns of Q and rows of R, from min(m, n) to m of them. Small matrices take one launch."""
     m, n = h.shape[-2:]
     if not _fits_a_warp(m, n, columns):
         return _form(h, tau, columns, None), h[..., :columns, :].triu()

@@ -1,11 +1,9 @@
 """The Typer app."""
 
-import importlib
 import signal
 import sys
 import traceback
 from pathlib import Path
-from types import ModuleType
 from typing import Annotated, NoReturn
 
 import typer
@@ -52,17 +50,17 @@ def main() -> None:
         where = traceback.extract_tb(error.__traceback__)[-1]
         cause = f"{Path(where.filename).name}:{where.lineno}: {type(error).__name__}: {error}"
         _fail(f"klab itself failed, so this says nothing of the kernel: {cause}", _OWN_FAULT)
-    if status == INTERRUPTED and not _terminal().has_shown_json():
-        _fail("Interrupted.", INTERRUPTED)
+    if status == INTERRUPTED:
+        from klab.cli import terminal
+
+        if not terminal.has_shown_json():
+            _fail("Interrupted.", INTERRUPTED)
     sys.exit(status)
 
 
-def _terminal() -> ModuleType:
-    return importlib.import_module("klab.cli.terminal")  # too slow to import for --help
-
-
 def _fail(message: str, status: int) -> NoReturn:
-    terminal = _terminal()
+    from klab.cli import terminal  # too slow to import for --help
+
     terminal.show_error(message)
     if "--json" in sys.argv and not terminal.has_shown_json():
         terminal.show_json({"error": message, "exit_status": status})
