@@ -45,9 +45,17 @@ void mma(Operands kind, float* d, const unsigned* a, const unsigned* b);
 void load_matrices(unsigned* registers, int count, bool transposed, const void* row);
 unsigned transpose_matrix(unsigned pair);
 
+unsigned operand_address(const void* shared);
+void start_product(Operands kind, int options, float* d, int count, const unsigned* registers, Bits a, Bits b,
+                   bool accumulate);
+void commit_products();
+void await_products(int pending_groups);
+
 void copy_async(void* shared, const void* global, int bytes, bool valid);
 void commit_copies();
 void await_copies(int pending_groups);
+void arrive_after_copies(Bits* barrier);
+void copy_in_bulk(void* shared, const void* global, int bytes, Bits* barrier);
 
 // No other fiber runs between these two. `may_spin` marks operations that kernels wait with.
 Bits begin_atomic(void* address, int bytes, bool reads);

@@ -71,11 +71,13 @@ void init_mbarrier(Bits* barrier, int count) {
   *reinterpret_cast<Mbarrier*>(barrier) = {Bits(count), Bits(count), 0, initialised_tag};
 }
 
-void arrive_at_mbarrier(Bits* barrier) {
-  Mbarrier& state = open_mbarrier(barrier, Access::sync_write, CALL_SITE);
+static void arrive_at(Bits* barrier, const void* site) {
+  Mbarrier& state = open_mbarrier(barrier, Access::sync_write, site);
   if (--state.pending == 0) state.pending = state.count, state.phase ^= 1;
   note_event();
 }
+
+void arrive_at_mbarrier(Bits* barrier) { arrive_at(barrier, CALL_SITE); }
 
 void await_mbarrier(Bits* barrier, int parity) {
   while (open_mbarrier(barrier, Access::sync_read, CALL_SITE).phase == parity) poll(barrier, *barrier, CALL_SITE);

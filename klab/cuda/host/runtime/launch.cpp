@@ -8,8 +8,10 @@
 #include "warp.cpp"
 #include "barrier.cpp"
 #include "matrix.cpp"
+#include "warpgroup.cpp"
 #include "copy.cpp"
 #include "atomics.cpp"
+#include "pipeline.cpp"
 #include "hooks.cpp"
 
 namespace klab::host {
@@ -45,7 +47,6 @@ static void allocate_blocks() {
   blocks = zeroed<Block>(block_count);
   warps = zeroed<Warp>(block_count * warp_count);
   fibers = zeroed<Fiber>(block_count * threads);
-  fiber_count = block_count * threads;
   if (block_count > 1) parking = map_lazily(block_count * arena_bytes);
   if (request.checked) shadows = map_lazily(block_count * sizeof(Shadow));
 
@@ -67,10 +68,11 @@ static void allocate_blocks() {
       fiber.stack = request.stacks->memory + (b * threads + id) * stack_bytes;
     }
   }
+  fiber_count = block_count * threads;
 }
 
 static void free_blocks() {
-  for (size_t f = 0; f < fiber_count; ++f) free(fibers[f].copies);
+  for (size_t f = 0; f < fiber_count; ++f) free(fibers[f].copies), drop_products(*fibers[f].warp);
   free(fibers), free(warps), free(blocks);
   if (parking) munmap(parking, block_count * arena_bytes);
   if (shadows) munmap(shadows, block_count * sizeof(Shadow));

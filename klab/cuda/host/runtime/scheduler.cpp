@@ -119,6 +119,7 @@ void start_block(Block& block, uint3 index) {
     unsigned lanes = threads - 32 * w < 32 ? threads - 32 * w : 32;
     warp.alive = warp.next_turn = all_lanes >> (32 - lanes);
     warp.spin_credit = 0;
+    drop_products(warp);
     warp.lane_key = random_below(32);
     for (unsigned lane = 0; lane < lanes; ++lane) {
       Fiber& fiber = warp.fibers[lane];

@@ -41,6 +41,7 @@ constexpr unsigned all_lanes = 0xffffffff;
 struct Warp;
 struct Block;
 struct Shadow;
+struct Product;
 
 struct Copy { void* to; int bytes; unsigned group; const void* site; char data[16]; };
 struct Sighting { const volatile void* address; Bits value; };
@@ -73,6 +74,8 @@ struct Warp {
   Combine combines[32];
   unsigned operands[32];
   Bits values[32], results[32];
+  Product* products;  // its unfinished wgmmas, oldest first
+  unsigned committed_products;
 };
 
 // For each warp of a block, the time before which its accesses are known to have happened.
@@ -117,6 +120,9 @@ void recheck_collectives(Warp& warp);
 void resolve_active_lanes(Warp& warp);
 void recheck_barriers(Block& block);
 const char* waiting_for(const Warp& warp, unsigned lane);
+
+// warpgroup.cpp
+void drop_products(Warp& warp);
 
 // shared.cpp
 struct Region { size_t offset, bytes; };
