@@ -18,11 +18,11 @@ def _device(text: str | None) -> str | None:
 
 
 def _devices(text: str | None) -> str | None:
-    return (
-        text
-        if text is None
-        else ",".join(dict.fromkeys(str(_device(one)) for one in re.sub(r"(?<=,)(?=\d)", "cuda:", text).split(",")))
-    )
+    """Each device once, however it is spelled: two tasks on one GPU would spoil each other's times."""
+    if text is None or "," not in text:
+        return _device(text)
+    named = [str(_device(one)) for one in re.sub(r"(?<=,)\s*(?=\d)", "cuda:", text).split(",")]
+    return ",".join(dict.fromkeys(one if one == "cpu" else f"cuda:{int(one.partition(':')[2] or 0)}" for one in named))
 
 
 def within(option: str, least: float, most: float) -> Callable[[float | None], float | None]:

@@ -3,8 +3,10 @@
 import csv
 
 import pytest
+from support import ROOT
 
 from klab.catalog import task_folders
+from klab.cli import options
 from klab.errors import UsageError
 from klab.records import Status
 from klab.records.tasks import TaskBoard, TaskResult
@@ -94,6 +96,47 @@ def test_a_folder_survives_every_failure_and_resumes(lab, write_task, device):
     lab.write("mine/4_mine.py", RIGHT)
     shown = lab.run(*command, status=1).stdout
     assert "2 results came from an earlier run" in shown and "Of 5 tasks, 2 solved" in shown
+
+
+# Makes the CPU answer to cuda:0 and cuda:1, and tells solutions which of them their worker was given.
+TWO_GPUS = """
+    import os, sys
+
+    if "klab.worker.nursery" in sys.orig_argv:
+        import torch
+        from klab.worker import machine
+
+        def select_device(asked):
+            os.environ["GIVEN"] = asked
+            return torch.device("cpu")
+
+        machine.select_device = select_device
+"""
+# It loads only once tasks have started on both devices.
+MEETS_ANOTHER = """
+import os, pathlib, time
+pathlib.Path(f"{pathlib.Path(__file__).stem} on {os.environ['GIVEN']}").touch()
+while len({path.name[-1] for path in pathlib.Path().glob("* on cuda:?")}) < 2:
+    time.sleep(0.01)
+"""
+
+
+def test_a_folder_spreads_over_the_devices(lab, write_task):
+    site = lab.write("site/sitecustomize.py", TWO_GPUS).parent
+    for number, text in enumerate([solution("os.abort()"), RIGHT], 1):
+        write_task(lab, f"level1/{number}_Clip.py")
+        lab.write(f"mine/{number}.py", MEETS_ANOTHER + text)
+    command, env = ["bench", "level1", "mine", *SMALL, "--json", "--device"], {"PYTHONPATH": f"{site}:{ROOT}"}
+    results = lab.run(*command, "cuda:0,1", env=env, status=1).json["results"]
+    assert [result["status"] for result in results] == ["crash", "pass"]
+    assert all((lab.root / result["logged"]).is_file() for result in results)
+    started = sorted(path.name.split(" on ") for path in lab.root.glob("* on cuda*"))
+    assert [task for task, _ in started] == ["1", "2"]
+    assert {device for _, device in started} == {"cuda:0", "cuda:1"}
+
+
+def test_a_gpu_that_is_named_twice_gets_one_task_at_a_time():
+    assert options._devices("cuda,0, 1,CUDA:01,cuda:0") == "cuda:0,cuda:1"
 
 
 def test_fast_p_counts_every_task_and_only_strictly_faster_ones():
