@@ -20,8 +20,12 @@ def problem_file(typed: str) -> Path | None:
     if path.suffix.lower() in (".yml", ".yaml", ".py"):
         raise UsageError(f"There is no file {typed}.")
     if "/" in typed or typed in (".", ".."):
-        exists = os.path.isdir(path)  # noqa: PTH112
-        raise UsageError(f"The folder {typed} has no task.yml." if exists else f"There is no folder {typed}.")
+        if not os.path.isdir(path):  # noqa: PTH112
+            raise UsageError(f"There is no folder {typed}.")
+        raise UsageError(
+            f"The folder {typed} has no task.yml. For KernelBench, name one task's file, "
+            "or give whole folders to `klab bench TASKS SOLUTIONS`."
+        )
     return None
 
 

@@ -1,5 +1,6 @@
 """Loads a YAML file safely, as people save it, and knows the line of each value."""
 
+import re
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -27,7 +28,8 @@ class Document:
             # An unclosed bracket or quote is noticed lines after it was opened.
             mark = error.problem_mark
             opened = f" ({error.context}, line {error.context_mark.line + 1})" if error.context_mark else ""
-            self._refuse_line(mark.line + 1 if mark else 1, f"{error.problem}{opened}")
+            hint = _unseen_character(text, [one.line for one in (error.context_mark, mark) if one])
+            self._refuse_line(mark.line + 1 if mark else 1, f"{error.problem}{opened}{hint}")
         except (yaml.YAMLError, ValueError) as error:
             self._refuse_line(1, str(error).partition("\n")[0])
 
@@ -95,3 +97,12 @@ class Document:
                         self._refuse_line(key.start_mark.line + 1, f"the key {key.value!r} is given twice")
                     seen.add(str(key.value))
                     waiting.append(value)
+
+
+def _unseen_character(text: str, suspects: list[int]) -> str:
+    """The parser's own words do not tell that a line only looks right."""
+    for index, line in enumerate(text.split("\n")):
+        if index in suspects and (found := re.match(r" *\t|.*?[^\S \t]", line)):
+            what = "is indented with a tab" if found[0][-1] == "\t" else f"has the space U+{ord(found[0][-1]):04X}"
+            return f"; line {index + 1} {what}, where YAML needs plain spaces"
+    return ""

@@ -43,6 +43,8 @@ def test_any_way_of_saving_reads_alike(path, encoding, ending):
         ('"size": 400', '"size": 4, "size": 5', 18, "given twice"),
         ('"size": 400', '"a b": 400', 18, "cannot name an argument"),
         ('"seed": 11}', '"seed": 11', 15, "line 14"),
+        ('  - {"size": 400', '\t- {"size": 400', 18, "line 18 is indented with a tab"),
+        ('lang: "py"', 'lang:\u00a0"py"', 9, "line 8 has the space U+00A0"),
         ('lang: "py"', "ranking_by: best", 8, "Unknown ranking_by"),
         ('lang: "py"', "lang: !!python/object/apply:os.getcwd []", 8, "could not determine a constructor"),
         ('lang: "py"', "deep: " + "[" * 500, 8, "nested more than"),
