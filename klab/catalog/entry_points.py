@@ -1,5 +1,6 @@
 """The three ways in which a file offers its kernel: `run`, GPU MODE's `custom_kernel` and KernelBench's `ModelNew`."""
 
+import inspect
 import re
 import sys
 from collections.abc import Callable
@@ -28,11 +29,24 @@ def as_run(module: ModuleType, entry: str, spec: ModuleType) -> Callable[..., An
     """A function of the spec's inputs."""
     offered = getattr(module, entry)
     if entry == CUSTOM_KERNEL:
-        as_data = getattr(spec, "as_data", lambda inputs: inputs[0] if len(inputs) == 1 else inputs)
-        return lambda *inputs: offered(as_data(inputs))
+        return _taking_inputs(offered, spec)
     if entry == MODEL_NEW:
         return lambda *inputs: _model(offered, next((i.device for i in inputs if hasattr(i, "device")), None))(*inputs)
     return offered
+
+
+def _taking_inputs(custom_kernel: Callable[[Any], Any], spec: ModuleType) -> Callable[..., Any]:
+    """What stands between the clock and a submission is timed as the submission's, so there is as little as can be."""
+    if as_data := getattr(spec, "as_data", None):
+        return lambda *inputs: custom_kernel(as_data(inputs))
+    if _has_one_input(spec) and not getattr(custom_kernel, "__kwdefaults__", None):  # they would pass for knobs
+        return custom_kernel
+    return lambda *inputs: custom_kernel(inputs[0] if len(inputs) == 1 else inputs)
+
+
+def _has_one_input(spec: ModuleType) -> bool:
+    code = getattr(spec.reference, "__code__", None)
+    return code is not None and code.co_argcount == 1 and not code.co_flags & inspect.CO_VARARGS
 
 
 @cache

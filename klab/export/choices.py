@@ -12,6 +12,7 @@ from klab.export.origins import Origins
 from klab.export.python.finding import Finder
 from klab.export.python.linking import Program
 from klab.export.python.modules import Member
+from klab.export.route_keys import settings_read
 
 _ROUTE = re.compile(r"[\w-]+(:[^@\s]+)?")
 
@@ -21,7 +22,8 @@ class Choices:
     variants: dict[str, VariantRef] = field(default_factory=dict)  # by the text that `route` returns
     # Without an auto.py: the variants to ask in turn, with the knobs that their `unsupported` takes.
     asked: dict[str, dict[str, object]] = field(default_factory=dict)
-    follows_settings: bool = False  # the choice depends on torch.backends, so it cannot be remembered
+    # The settings of torch that the choice follows. None if they cannot be listed, so no choice can be remembered.
+    settings: list[str] | None = field(default_factory=list)
 
 
 def default_choices(origins: Origins) -> Choices:
@@ -38,8 +40,7 @@ def default_choices(origins: Origins) -> Choices:
             raise UsageError(f"{auto.file}: no string in `route` names a variant. Export a variant by its name.")
     else:
         _first_that_takes_the_case(origins, program, choices)
-    nodes = (node for statement in program.kept for node in ast.walk(statement.node))
-    choices.follows_settings = any(isinstance(node, ast.Attribute) and node.attr == "backends" for node in nodes)
+    choices.settings = settings_read(program)
     return choices
 
 

@@ -17,6 +17,7 @@ from klab.export.origins import Origins
 from klab.export.python.finding import Finder, Place
 from klab.export.python.linking import Program
 from klab.export.python.modules import Member
+from klab.export.route_keys import key_of_one
 from klab.export.tuned import Shape
 
 
@@ -91,6 +92,8 @@ class Entry:
             + f"(case{', ' * bool(knobs)}{_keywords(knobs)})"
             for name, knobs in choices.asked.items()
         }
+        single = self._takes_one(spec, "case_of")
+        key = key_of_one(self._definition(spec, "case_of"), "data") if single else "kind_of(inputs)"
         return {
             "routed": True,
             "route": self._named(auto, "route") if auto else "route",
@@ -99,8 +102,9 @@ class Entry:
             "functions": {json.dumps(text): self._bound(ref) for text, ref in choices.variants.items()},
             "tuned": {_keywords(dict(shape)): json.dumps(text) for shape, text in routing.tuned.items()},
             "fixed": _keywords(routing.fixed),
-            "remembered": not choices.follows_settings,
-            "single": self._takes_one(spec, "case_of"),
+            "remembered": choices.settings is not None,
+            "single": single,
+            "key": ", ".join([key, *(choices.settings or ())]),
         }
 
     def _by_name(self, name: str) -> VariantRef:

@@ -1,10 +1,11 @@
 """`klab export` from start to end: plan, bundle, check, and only then write."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from klab.catalog.entry_points import CUSTOM_KERNEL
 from klab.catalog.kernels import nearby
+from klab.catalog.python_text import PythonText
 from klab.catalog.variants import AUTO, VariantRef
 from klab.export import checking, leaderboards, output, planning, tuned
 from klab.export.bundle import Bundle, Launch, Target, bundle
@@ -47,7 +48,7 @@ class Outcome:
 
 def export(lab: Lab, request: Request) -> Outcome:
     (ref,) = lab.variants([request.variant])
-    original = lab.worker(ref)
+    request, original = _with_own_directives(request, ref), lab.worker(ref)
     lab.identify_machine(original)
     assert lab.record.machine
     origins, target, here = Origins(ref), _target(lab, request), lab.record.machine.name
@@ -72,6 +73,16 @@ def export(lab: Lab, request: Request) -> Outcome:
             judge_times(lab, outcome, outcome.ab, plan, local, request.max_slowdown)
     _deliver(outcome, request, text)
     return outcome
+
+
+def _with_own_directives(request: Request, ref: VariantRef) -> Request:
+    """A submission keeps its #!POPCORN lines, unless options replace them."""
+    if ref.file is None or request.offered != CUSTOM_KERNEL:
+        return request
+    own = leaderboards.directives(PythonText.read(ref.file).data.decode())
+    return replace(
+        request, leaderboard=request.leaderboard or own.get("leaderboard"), gpu=request.gpu or own.get("gpu")
+    )
 
 
 def _target(lab: Lab, request: Request) -> Target:
@@ -119,8 +130,8 @@ def judge_times(
         outcome.failures.append("The exported file and the original could not both be timed.")
     elif slow := [row.label for row in rows if row.interval[0] > limit]:
         outcome.failures.append(
-            f"The file is more than {allowed} slower than the original on {'; '.join(slow)}. Its routing and launcher "
-            "take the host a little longer, which shows in calls of a few microseconds; --max-slowdown accepts that."
+            f"The file is more than {allowed} slower than the original on {'; '.join(slow)}. An exported auto looks up "
+            "its route at every call, which can show in calls of a few microseconds; --max-slowdown accepts that."
         )
     elif unsure := [row.label for row in rows if row.interval[1] > limit]:
         outcome.notices.append(f"A loss of over {allowed} is not ruled out on {'; '.join(unsure)}. Raise --budget.")

@@ -12,6 +12,7 @@ GPUS = ("T4", "L4", "A100", "H100", "B200", "L4x4", "NVIDIA", "B200_Nebius", "MI
 MOST_BYTES = 1_000_000
 BANNED = "stream"
 _CAPTURING = re.compile(r"(causal_conv1d|fp8_quant|gated_deltanet_\w+?)(_py)?")
+_DIRECTIVE = re.compile(r"^#!POPCORN[ \t]+(?i:(leaderboard|gpu)s?)[ \t]+([\w.-]+)", re.MULTILINE)
 _CUDA_TOKEN = re.compile(
     r'"(?:[^"\\\n]|\\.)*"|\'(?:[^\'\\\n]|\\.)\'|(?P<comment>/\*.*?\*/|//[^\n]*(?:\n[ \t]*//(?![ \t]*klab:)[^\n]*)*)',
     re.DOTALL,
@@ -21,6 +22,11 @@ _CUDA_TOKEN = re.compile(
 def captures_calls(leaderboard: str) -> bool:
     """Whether its evaluator puts `custom_kernel` in a CUDA graph."""
     return bool(_CAPTURING.fullmatch(leaderboard))
+
+
+def directives(source: str) -> dict[str, str]:
+    """The leaderboard and the GPU that a submission names. As in the client, the last line wins, and its first GPU."""
+    return {key.lower(): value for key, value in _DIRECTIVE.findall(source)}
 
 
 def has_banned_word(text: str) -> bool:

@@ -1,6 +1,8 @@
 """Loads an exported file in a worker as if klab, CuPy and the workspace were not there."""
 
+import ast
 import builtins
+import contextlib
 import re
 import sys
 from collections.abc import Callable
@@ -9,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from klab import cuda
+from klab.catalog import declarations
 from klab.cuda.cache import digest
 from klab.cuda.nvrtc_compiler import _load_nvrtc
 from klab.export.output import write
@@ -25,10 +28,20 @@ def load(
     guarded = {**vars(builtins), "__import__": _importer(own_folders)}
     vars(module).update(inherited, __file__=file, __builtins__=guarded)
     sys.modules[module.__name__] = module
-    exec(compile(path.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+    for statement in ast.parse(path.read_bytes(), file).body:
+        exec(compile(ast.Module([statement], []), file, "exec", dont_inherit=True), vars(module))
+        if "__changed__" in around and isinstance(statement, ast.Assign | ast.AnnAssign):
+            _change_sizes(vars(module), declarations.bound_names(statement), around["__changed__"])
     if launcher and on_cpu:
         _launch_on_cpu({own: getattr(module, name) for own, name in launcher.items()}, path.with_suffix(".compiled"))
     return module
+
+
+def _change_sizes(names: dict[str, Any], assigned: set[str], changed: Callable[[str, Any], Any]) -> None:
+    """--set reaches a solution's own copy of a size, so it must reach the exported one's too."""
+    for name in assigned:
+        with contextlib.suppress(KeyError):  # it is none of the sizes that were set
+            names[name] = changed(name, names[name])
 
 
 def _importer(own_folders: list[str]) -> Callable[..., ModuleType]:

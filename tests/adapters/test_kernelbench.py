@@ -74,6 +74,12 @@ def test_mistakes_in_the_command_get_advice(lab, write_task):
     assert "half=65536" in lab.run("verify", "level1/7_Clip.py", "right.py", "--device", "cpu", status=2).stderr
 
 
+def test_export_checks_a_solution_at_the_sizes_that_were_set(lab, write_task):
+    lab.write("right.py", RIGHT)
+    lab.run("export", write_task(lab), "right.py", *SMALL, "--device", "cpu")
+    assert "half = 65536" in (lab.root / "submission.py").read_text()
+
+
 def test_a_folder_survives_every_failure_and_resumes(lab, write_task, device):
     solutions = {
         "1_Clip.py": "import beside\n" + RIGHT,

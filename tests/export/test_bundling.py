@@ -7,6 +7,7 @@ import symtable
 
 import pytest
 from export_support import bundled
+from support import DOUBLE_SPEC
 
 from klab.catalog.kernels import KernelSource, kernel_names
 from klab.catalog.loading import load_variant
@@ -155,6 +156,44 @@ def test_a_submission_keeps_its_entry_point_and_gets_its_settings(lab, monkeypat
     assert run_text(bundled(lab, f"{path}:FACTOR=3"), 5) == 15
     with pytest.raises(UsageError, match="cannot turn into ModelNew"):
         bundled(lab, str(path), offered="ModelNew")
+
+
+@pytest.mark.parametrize(
+    ("read", "changed"),
+    [
+        ("x.shape[0] - 2", lambda x, _: x[:1]),
+        ("x.dtype != torch.float32", lambda x, _: x.double()),
+        ("not x.is_contiguous()", lambda x, _: x.T),
+        ("x.stride(0) - 2", lambda x, _: x.T),
+        ("torch.is_complex(x)", lambda x, _: x.cfloat()),
+        ("x.T.stride(1) - 2", lambda x, _: x.T),
+    ],
+)
+def test_a_remembered_route_follows_all_that_the_case_reads(lab, read, changed):
+    assert routes_taken(lab, read, "case", changed) == ["usual", "other", "other"]
+
+
+@pytest.mark.parametrize(
+    "rule", ["torch.backends.cudnn.benchmark", "cudnn.benchmark", "getattr(torch.backends.cudnn, 'benchmark')"]
+)
+def test_a_route_follows_torchs_settings(lab, rule, monkeypatch):
+    def changed(x, torch):
+        monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+        return x
+
+    assert routes_taken(lab, "x.shape", rule, changed) == ["usual", "other", "other"]
+
+
+def routes_taken(lab, read, rule, changed):
+    import torch
+
+    imports = "import torch\nfrom torch.backends import cudnn\n"
+    variants = {name: f"def run(x): return {name!r}" for name in ("usual", "other")}
+    auto = f"{imports}def route(case): return 'other' if {rule} else 'usual'"
+    lab.kernel(spec=f"{DOUBLE_SPEC}\n    def case_of(x): return {read}\n", auto=auto, **variants)
+    exec(bundled(lab, "auto"), file := {})
+    first = file["custom_kernel"](x := torch.ones(2, 2))
+    return [first, *(file["custom_kernel"](changed(x, torch)) for _ in range(2))]
 
 
 def test_only_comments_lose_the_banned_word():

@@ -13,6 +13,7 @@ from klab.catalog.flags import rebuild
 from klab.catalog.kernels import find_kernel, kernel_names
 from klab.catalog.loading import load_spec
 from klab.catalog.variants import VariantRef
+from klab.export import leaderboards
 from klab.export.entry import Routing
 from klab.export.exporting import Outcome, judge_times
 from klab.export.planning import Plan
@@ -43,6 +44,8 @@ def test_a_built_in_auto_becomes_one_file_for_a_leaderboard(lab, device):
     assert [result["check"]["status"] for result in outcome["verify"]["results"]] == ["pass", "pass"]
     if device == "cpu":
         assert len(outcome["compiled"]) == 2 and outcome["ab"] is None
+        alone = ("verify", "cholesky", "submission.py", "--n", 8, "--case", "dense")
+        assert "it needs a GPU" in lab.run(*alone, env={"CUDA_VISIBLE_DEVICES": ""}, status=3).stdout
     else:
         assert len(outcome["ab"]["comparisons"]) == 2
 
@@ -84,6 +87,17 @@ def test_the_same_bytes_each_time_and_nothing_foreign_is_overwritten(lab):
     assert path.read_bytes().endswith(b"# my note\n")
     assert "Replaced" in lab.run(*command, "--force", env={"PYTHONHASHSEED": "2"}).stdout
     assert path.read_bytes() == first
+
+
+def test_a_submission_keeps_its_directives_and_so_the_servers_rules(lab):
+    lab.kernel()
+    text = "\ufeff#!POPCORN leaderboard twice\r\n#!POPCORN GPUs L4 T4\r\ndef custom_kernel(stream): return 2 * stream"
+    lab.write("mine.py", text)
+    assert "still needs it" in lab.run("export", "double", "mine.py", "--gpu", "h100", *CPU, status=1).stdout
+    assert (
+        (lab.root / "submission.failed.py").read_text().startswith("#!POPCORN leaderboard twice\n#!POPCORN gpu H100\n")
+    )
+    assert leaderboards.directives(text[1:]) == {"leaderboard": "twice", "gpu": "L4"}
 
 
 def test_a_file_that_needs_klab_behind_the_bundlers_back_fails(lab):

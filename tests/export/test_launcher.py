@@ -6,6 +6,8 @@ import shutil
 import struct
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -22,9 +24,14 @@ VARIANT = """
     from klab import cuda
 
     FILL = cuda.kernel(Path(__file__).with_suffix(".cu"), "fill")
+    SCALARS = (-(1 << 52) + 5, 1.5, -3)
+    PREPARED = FILL.prepare((2, 3), 32, *SCALARS, shared=60_000)
 
-    def run(x, cooperative):
-        FILL((2, 3), 32, x, None, -(1 << 52) + 5, 1.5, -3, shared=60_000, cooperative=cooperative)
+    def run(x, other, how):
+        if how == "prepared":
+            PREPARED(x, other)
+        else:
+            FILL((2, 3), 32, x, other, *SCALARS, shared=60_000, cooperative=how == "cooperative")
         return x
 """
 
@@ -42,23 +49,33 @@ def test_the_driver_gets_the_exact_bytes_on_the_promised_stream(lab):
     library = lab.root / "libcuda.so.1"
     build = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", library, HERE / "pretend_driver.c"]
     subprocess.run(build, check=True)
-    streams = {Path(written(lab, launch)).name: on for launch, on in {"current": 77, "default": 0, "torch": 77}.items()}
-    command = [sys.executable, HERE / "launch_on_pretend_driver.py", library, *streams]
+    files = {launch: Path(written(lab, launch)).name for launch in ("current", "default", "torch")}
+    command = [sys.executable, HERE / "launch_on_pretend_driver.py", library, *files.values()]
     done = subprocess.run(command, cwd=lab.root, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    # As a double, the first of these is a signalling NaN.
-    scalars = list(struct.unpack("<3Q", struct.pack("<qf4xi4x", -(1 << 52) + 5, 1.5, -3)))
-    for file, stream in streams.items():
-        seen, head = json.loads(done.stdout)[file], [3, 2, 3, 1, 32, 1, 1, 60_000, stream]
-        assert seen["first"] == [*head, 0, seen["x"], 0, *scalars]
-        assert seen["again"] == [*head, 0, seen["y"], 0, *scalars]
+    for launch, file in files.items():
+        seen, expected = json.loads(done.stdout)[file], partial(expected_launch, launch)
+        for calls in (seen["plain"], seen["prepared"]):
+            assert [calls[name] for name in ("first", "again", "back", "from gpu 1")] == [expected()] * 4
+            assert calls["threads"] == [expected()] * 2
+            assert calls["both"] == expected(other="other")
+            assert calls["gpu 1"] == expected(gpu=1)
+            assert all(calls[f"stream {stream}"] == expected(stream=stream) for stream in (5, 0, 77))
+            assert "parameter 1 (float*) takes a torch.float32 tensor" in calls["doubles"]
+            assert "needs tensors on a GPU" in calls["cpu"]
+            assert "is on cpu" in calls["one on cpu"] and "is on cuda:1" in calls["two gpus"]
         assert seen["limit"] == 100_000 - 64
-        assert "parameter 1 (float*) takes a torch.float32 tensor" in seen["doubles"]
-        if "torch" in file:
+        if launch == "torch":
             assert "no cooperative launch" in seen["cooperative"]
         else:
-            assert seen["cooperative"] == [*head, 1, seen["x"], 0, *scalars]
-            assert "CUDA_ERROR_INVALID_VALUE" in seen["refused"]
+            assert seen["cooperative"] == expected(cooperative=1)
+            assert seen["refused"] == ["CUDA error: CUDA_ERROR_INVALID_VALUE, while launching fill"] * 2
+
+
+def expected_launch(launch, gpu=0, stream=77, cooperative=0, other=0):
+    # As a double, the first of these is a signalling NaN.
+    scalars = struct.unpack("<3Q", struct.pack("<qf4xi4x", -(1 << 52) + 5, 1.5, -3))
+    return [gpu, gpu, 2, 3, 1, 32, 1, 1, 60_000, stream * (launch != "default"), cooperative, "x", other, *scalars]
 
 
 @pytest.mark.gpu
@@ -66,11 +83,18 @@ def test_the_driver_gets_the_exact_bytes_on_the_promised_stream(lab):
 def test_it_launches_and_a_graph_captures_it_where_promised(lab, launch):
     import torch
 
-    custom_kernel, x = runpy.run_path(written(lab, launch))["custom_kernel"], torch.zeros(4, device="cuda")
-    assert custom_kernel((x, False)).tolist() == [1.5] * 4
-    if launch != "default":
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            custom_kernel((x, False))
-        x.zero_()
-        graph.replay()
-        assert x.tolist() == [1.5] * 4
+    custom_kernel = runpy.run_path(written(lab, launch))["custom_kernel"]
+
+    def filled(how):
+        return [custom_kernel((torch.zeros(4, device="cuda"), None, how)).tolist() for _ in range(2)]
+
+    for how in ["plain", "prepared", *["cooperative"] * (launch != "torch")]:
+        with ThreadPoolExecutor(1) as other_thread:
+            assert filled(how) == other_thread.submit(filled, how).result() == [[1.5] * 4] * 2
+        if launch != "default":
+            x = torch.zeros(4, device="cuda")
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                custom_kernel((x, None, how))
+            assert not x.any()
+            graph.replay()
+            assert x.tolist() == [1.5] * 4

@@ -1,19 +1,23 @@
 """Launches on torch's current stream."""
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any
 
 import torch
 
 from klab.cuda.signature import ArgumentBuffer
 
-from .through_driver import driver_enqueuer
+from .loading import Geometry, Loaded
+from .through_driver import driver_launch
 
 
-def enqueuer(function: Any, index: int, buffer: ArgumentBuffer, most_shared: int) -> Callable[..., None]:
-    from cuda.bindings import driver
+def enqueuer(loaded: Loaded, buffer: ArgumentBuffer, geometry: Geometry) -> Callable[[], int]:
+    launch, index, configured = driver_launch(loaded, buffer, geometry), loaded.device_index, 0
+    current_stream = torch._C._cuda_getCurrentRawStream  # its public form costs more than the launch itself
 
-    # The public form of this costs more than the launch itself.
-    current_stream, wrapped = torch._C._cuda_getCurrentRawStream, cache(driver.CUstream)
-    return driver_enqueuer(function, buffer, lambda: wrapped(current_stream(index)))
+    def enqueue() -> int:
+        nonlocal configured
+        if (stream := current_stream(index)) != configured:
+            launch.config.hStream = configured = stream
+        return launch()
+
+    return enqueue

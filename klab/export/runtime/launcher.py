@@ -1,20 +1,21 @@
-"""CUDA kernels as callables, on cuda.bindings."""
+"""CUDA kernels as callables. Each thread has its own arguments, since the driver reads them without the GIL."""
 
 import posixpath
 import threading
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from klab.cuda.cards import card
 from klab.cuda.launch import _dim3
-from klab.cuda.signature import ArgumentBuffer, Signature
+from klab.cuda.signature import ArgumentBuffer
 
-from .compiling import compile_cubin, succeeded
 from .current import enqueuer
+from .loading import Geometry, Loaded, ensure_context, load
+
+_GEOMETRIES_KEPT = 4096
 
 
 class Kernel:
@@ -22,7 +23,7 @@ class Kernel:
 
     def __init__(self, source: Path, name: str, defines: dict[str, int | str]) -> None:
         self.file, self.name, self.defines = posixpath.normpath(source).lstrip("/"), name, defines
-        self._loaded: dict[int, tuple[Any, Signature, int]] = {}
+        self._loaded: dict[torch.device, Loaded] = {}
         self._per_thread = threading.local()
 
     def __call__(
@@ -37,46 +38,64 @@ class Kernel:
         block = (block, 1, 1) if type(block) is int else _dim3(block)
         if 0 in grid:
             return
-        launch = getattr(self._per_thread, "launch", None)
-        if launch is not None and launch(grid, block, args, shared, cooperative):
+        launch, geometry = getattr(self._per_thread, "launch", None), (grid, block, shared, cooperative)
+        if launch is not None and launch(geometry, args):
             return
         # This thread's first launch, another device, or arguments that the kernel does not take.
-        device = next((argument.device for argument in args if isinstance(argument, torch.Tensor)), None)
+        device = _device_of(args)
         if device is None or device.type != "cuda":
-            raise TypeError(f"{self.name} needs tensors on a GPU")
+            lacking = "" if torch.cuda.device_count() else ". No CUDA GPUs are available"
+            raise TypeError(f"{self.name} needs tensors on a GPU{lacking}")
         with torch.cuda.device(device):
             launch = self._per_thread.launch = self._set_up(device, args)
-            launch(grid, block, args, shared, cooperative)
+            launch(geometry, args)
 
     def prepare(self, grid: Any, block: Any, *scalars: float, shared: int = 0) -> Callable[..., None]:
-        """A launch that takes only the leading pointers, and checks their types only at its first call."""
-        grid, block, per_thread, checked = _dim3(grid), _dim3(block), self._per_thread, False
+        """A launch that takes only the leading pointers. It checks types and packs the scalars only once."""
+        geometry, per_thread = (_dim3(grid), _dim3(block), shared, False), threading.local()
 
         def launch(*tensors: Any) -> None:
-            nonlocal checked
-            repeat = getattr(per_thread, "repeat", None)
-            if not (checked and repeat and repeat(tensors, scalars, grid, block, shared)):
-                self(grid, block, *tensors, *scalars, shared=shared)
-                checked = True
+            try:
+                index, count, slots, enqueue, current_device = per_thread.prepared
+            except AttributeError:
+                return launch_afresh(tensors)
+            if len(tensors) != count or (current_device and current_device() != index):
+                return launch_afresh(tensors)
+            position = 0
+            for tensor in tensors:
+                if tensor is None:
+                    slots[position] = 0
+                elif tensor.get_device() == index:
+                    slots[position] = tensor.data_ptr()
+                else:
+                    return launch_afresh(tensors)
+                position += 1  # noqa: SIM113  (enumerate is slower)
+            if status := enqueue():
+                raise self._failure(status)
+            return None
 
-        return (lambda *tensors: None) if 0 in grid else launch
+        def launch_afresh(tensors: Sequence[Any]) -> None:
+            self(grid, block, *tensors, *scalars, shared=shared)
+            device = _device_of(tensors)
+            if device in self._loaded and torch._C._cuda_getDevice() == device.index:
+                loaded = self._loaded[device]
+                buffer = _packed(loaded, (*tensors, *scalars), device)
+                current_device = torch._C._cuda_getDevice if torch.cuda.device_count() > 1 else None
+                enqueue = enqueuer(loaded, buffer, geometry)
+                per_thread.prepared = device.index, len(tensors), buffer.values, enqueue, current_device
+
+        return (lambda *tensors: None) if 0 in geometry[0] else launch
 
     def _set_up(self, device: torch.device, first_args: Sequence[Any]) -> Callable[..., bool]:
-        from cuda.bindings import driver
+        ensure_context(device)
+        if device not in self._loaded:
+            self._loaded[device] = load(self.file, self.name, self.defines, device)
+        loaded, index, current_device = self._loaded[device], device.index, torch._C._cuda_getDevice
+        buffer = _packed(loaded, first_args, device)
+        enqueuer_for = lru_cache(_GEOMETRIES_KEPT)(partial(enqueuer, loaded, buffer))
+        pointers, pack_into, slots = loaded.signature._pointers, loaded.signature.pack_into, buffer.values
 
-        index = device.index
-        if not int(succeeded(driver.cuCtxGetCurrent())):  # a new thread has none
-            context = succeeded(driver.cuDevicePrimaryCtxRetain(succeeded(driver.cuDeviceGet(index))))
-            succeeded(driver.cuCtxSetCurrent(context))
-        if index not in self._loaded:
-            self._loaded[index] = self._load(driver, device)
-        function, signature, most_shared = self._loaded[index]
-        buffer = ArgumentBuffer(len(signature.parameters))
-        signature.pack(buffer, first_args, device)  # says what is wrong with them, if anything
-        enqueue, current_device = enqueuer(function, index, buffer, most_shared), torch._C._cuda_getDevice
-        pointers, pack_into, slots = signature._pointers, signature.pack_into, buffer.values
-
-        def launch(grid: Any, block: Any, args: Sequence[Any], shared: int, cooperative: bool) -> bool:
+        def launch(geometry: Geometry, args: Sequence[Any]) -> bool:
             values = list(args)
             for position, dtypes in pointers:
                 tensor = values[position]
@@ -89,35 +108,27 @@ class Kernel:
             if current_device() != index:
                 return False
             pack_into(slots, 0, *values)
-            enqueue(grid, block, shared, cooperative)
+            if status := enqueuer_for(geometry)():
+                raise self._failure(status)
             return True
 
-        def repeat(tensors: Sequence[Any], scalars: Sequence[Any], grid: Any, block: Any, shared: int) -> bool:
-            addresses = []
-            for tensor in tensors:
-                if tensor is not None and tensor.get_device() != index:
-                    return False
-                addresses.append(0 if tensor is None else tensor.data_ptr())
-            if current_device() != index:
-                return False
-            pack_into(slots, 0, *addresses, *scalars)
-            enqueue(grid, block, shared, False)
-            return True
-
-        self._per_thread.repeat = repeat
         return launch
 
-    def _load(self, driver: Any, device: torch.device) -> tuple[Any, Signature, int]:
-        gpu, attribute = card(device), driver.CUfunction_attribute
-        cubin = compile_cubin(self.file, self.name, self.defines, gpu.arch)
-        module = succeeded(driver.cuModuleLoadData(cubin))
-        function = succeeded(driver.cuModuleGetFunction(module, self.name.encode()))
-        static = succeeded(driver.cuFuncGetAttribute(attribute.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
-        most = gpu.shared_per_block - static
-        succeeded(driver.cuFuncSetAttribute(function, attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most))
-        if gpu.arch >= 90:  # a card without large clusters says so at the launch
-            driver.cuFuncSetAttribute(function, attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
-        return function, Signature(self.name, cubin), most
+    def _failure(self, status: int) -> RuntimeError:
+        from cuda.bindings import driver
+
+        return RuntimeError(f"CUDA error: {driver.CUresult(status).name}, while launching {self.name}")
+
+
+def _device_of(args: Sequence[Any]) -> Any:
+    return next((argument.device for argument in args if isinstance(argument, torch.Tensor)), None)
+
+
+def _packed(loaded: Loaded, args: Sequence[Any], device: torch.device) -> ArgumentBuffer:
+    """It says what is wrong with the arguments, if anything."""
+    buffer = ArgumentBuffer(len(loaded.signature.parameters))
+    loaded.signature.pack(buffer, args, device)
+    return buffer
 
 
 @lru_cache(maxsize=None, typed=True)

@@ -2,27 +2,25 @@
 
 import ctypes
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
 from klab.cuda.errors import Unavailable
 from klab.cuda.signature import ArgumentBuffer
 
+from .loading import Geometry, Loaded
 
-def enqueuer(function: Any, index: int, buffer: ArgumentBuffer, most_shared: int) -> Callable[..., None]:
+
+def enqueuer(loaded: Loaded, buffer: ArgumentBuffer, geometry: Geometry) -> Callable[[], None]:
     from torch.cuda._utils import _CudaKernel
 
+    grid, block, shared, cooperative = geometry
     if tuple(map(int, torch.__version__.split(".")[:2])) < (2, 10):
         raise Unavailable("launching through torch needs torch 2.10 or later")
-    launch = _CudaKernel(ctypes.c_void_p(int(function)), ctypes.c_void_p())
-    launch.set_shared_memory_config(most_shared)
+    if cooperative:
+        raise Unavailable("torch has no cooperative launch; export with --launch default or --launch current")
+    launch = _CudaKernel(ctypes.c_void_p(loaded.function), ctypes.c_void_p())
+    launch.set_shared_memory_config(loaded.most_shared)
     # torch narrows every int to 32 bits, but passes the eight bytes of a float as they are.
     slots = (ctypes.c_double * len(buffer.values)).from_buffer(buffer.values)
-
-    def enqueue(grid: Any, block: Any, shared: int, cooperative: bool) -> None:
-        if cooperative:
-            raise Unavailable("torch has no cooperative launch; export with --launch default or --launch current")
-        launch(grid, block, list(slots), shared)
-
-    return enqueue
+    return lambda: launch(grid, block, list(slots), shared)
