@@ -79,6 +79,12 @@ def test_blocks_pass_results_through_flags(device, sibling_kernel):
     assert counters.tolist() == [50, 100]
 
 
+def test_blocks_pass_results_without_flags(device, sibling_kernel):
+    tickets, sums = (torch.zeros(shape, dtype=torch.int32, device=device) for shape in (1, (50, 4)))
+    sibling_kernel("relay")(50, 1, tickets, sums)
+    assert sums.tolist() == torch.outer(torch.arange(1, 51), torch.arange(1, 5)).tolist()
+
+
 @pytest.mark.parametrize("named", [True, False], ids=["named barriers", "mbarriers"])
 def test_a_producer_warp_feeds_a_consumer(device, sibling_kernel, named):
     for seed in range(4):
@@ -111,6 +117,29 @@ def test_blocks_of_a_cluster_share_memory(device, tmp_path, size):
     assert out.tolist() == [[100 * (b - b % size + (b - 1) % size) + b] * 64 for b in range(2 * size)]
     with pytest.raises(ValueError, match="multiple of the cluster"):
         ring(size + 1, 64, out, shared=256)
+
+
+@pytest.mark.usefixtures("needs_sm90")
+def test_blocks_of_a_cluster_send_each_other_rows(device, tmp_path):
+    path = tmp_path / "gather.cu"
+    path.write_text(
+        CLUSTER
+        + """#include <klab/sync.cuh>
+        extern "C" __global__ void __cluster_dims__(4, 1, 1) gather(float* out) {
+          __shared__ float2 rows[4][32];
+          __shared__ unsigned long long full;
+          int warp = threadIdx.x / 32, lane = threadIdx.x % 32, rank = klab::cluster_rank();
+          if (threadIdx.x == 0) klab::mbarrier_init(&full, 4);
+          klab::cluster_sync();
+          klab::cluster_send(rows[rank], make_float2(rank, threadIdx.x), &full, warp);
+          klab::mbarrier_wait(&full, 0);
+          reinterpret_cast<float2*>(out)[128 * rank + threadIdx.x] = rows[warp][lane];
+          klab::cluster_sync();
+        }"""
+    )
+    out = torch.zeros(4, 4, 32, 2, device=device)
+    cuda.kernel(path, "gather")(4, 128, out)
+    assert out.tolist() == [[[[sender, 32 * to + i] for i in range(32)] for sender in range(4)] for to in range(4)]
 
 
 @pytest.mark.usefixtures("needs_nvrtc")

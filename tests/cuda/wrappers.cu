@@ -82,6 +82,14 @@ extern "C" __global__ void chain(int* counters, int* flags, int* sums) {
   if (threadIdx.x == 0) store_release(flags + ticket, 1), add_release(counters + 1, 2);
 }
 
+// As `chain`, but each sum announces itself by not being zero.
+extern "C" __global__ void relay(int* tickets, unsigned* words) {
+  uint4 *sums = reinterpret_cast<uint4*>(words), sum = {};
+  const int ticket = atomicAdd(tickets, 1);
+  while (ticket && !(sum.x && sum.y && sum.z && sum.w)) sum = load_relaxed(sums + ticket - 1);
+  store_relaxed(sums + ticket, {sum.x + 1, sum.y + 2, sum.z + 3, sum.w + 4});
+}
+
 // Warp 0 feeds warp 1 through one buffer, while warp 2 leaves at once.
 extern "C" __global__ void pipeline(int* sums, int steps, bool named) {
   __shared__ int buffer[32];

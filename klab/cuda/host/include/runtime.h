@@ -65,6 +65,7 @@ void store_flag(int* flag, int value);
 void watch(const volatile void* address, int bytes);
 void init_mbarrier(Bits* barrier, int count);
 void arrive_at_mbarrier(Bits* barrier);
+void arrive_in_rank(Bits* barrier, int rank);
 void await_mbarrier(Bits* barrier, int parity);
 
 void* allocate_shared(size_t bytes, size_t alignment);

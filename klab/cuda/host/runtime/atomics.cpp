@@ -57,7 +57,6 @@ struct Mbarrier { Bits count : 20, pending : 20, phase : 1, tag : 23; };
 constexpr Bits initialised_tag = 0x2b1e55;
 
 static Mbarrier& open_mbarrier(Bits* barrier, Access access, const void* site) {
-  require_own_shared(barrier, sizeof *barrier, site, "an mbarrier");
   auto& state = *reinterpret_cast<Mbarrier*>(barrier);
   if (state.tag != initialised_tag) fail("unwritten_shared", site, "uses an mbarrier before mbarrier_init");
   touch(barrier, sizeof *barrier, access, site);
@@ -71,15 +70,25 @@ void init_mbarrier(Bits* barrier, int count) {
   *reinterpret_cast<Mbarrier*>(barrier) = {Bits(count), Bits(count), 0, initialised_tag};
 }
 
-static void arrive_at(Bits* barrier, const void* site) {
+static void count_arrival(Bits* barrier, const void* site) {
   Mbarrier& state = open_mbarrier(barrier, Access::sync_write, site);
   if (--state.pending == 0) state.pending = state.count, state.phase ^= 1;
   note_event();
 }
 
+static void arrive_at(Bits* barrier, const void* site) {
+  require_own_shared(barrier, sizeof *barrier, site, "an mbarrier");
+  count_arrival(barrier, site);
+}
+
 void arrive_at_mbarrier(Bits* barrier) { arrive_at(barrier, CALL_SITE); }
 
+void arrive_in_rank(Bits* barrier, int rank) {
+  count_arrival(static_cast<Bits*>(map_to_rank(barrier, rank)), CALL_SITE);
+}
+
 void await_mbarrier(Bits* barrier, int parity) {
+  require_own_shared(barrier, sizeof *barrier, CALL_SITE, "an mbarrier");
   while (open_mbarrier(barrier, Access::sync_read, CALL_SITE).phase == parity) poll(barrier, *barrier, CALL_SITE);
 }
 

@@ -34,4 +34,25 @@ template <class Element> __device__ __forceinline__ Element* cluster_map(Element
 #endif
 }
 
+// A whole warp writes a pair a lane to `row` in the block of that rank, which counts as one arrival at that block's
+// mbarrier. Nothing waits here, and no other access is ordered, so it costs far less than a cluster_sync.
+__device__ __forceinline__ void cluster_send(float2 (&row)[32], float2 pair, unsigned long long* barrier, int rank) {
+  const int lane = threadIdx.x & 31;
+#ifdef KLAB_HOST
+  *cluster_map(row + lane, rank) = pair;
+  __syncwarp();
+  if (lane == 0) host::arrive_in_rank(barrier, rank);
+#else
+  asm volatile(
+      "{ .reg .b32 to, barrier; .reg .pred first; setp.eq.s32 first, %5, 0;"
+      "mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 barrier, %1, %2;"
+      "@first mbarrier.arrive.expect_tx.shared::cluster.b64 _, [barrier], 256;"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [to], {%3, %4}, [barrier]; }"
+      :
+      : "r"(unsigned(__cvta_generic_to_shared(row + lane))), "r"(unsigned(__cvta_generic_to_shared(barrier))),
+        "r"(rank), "f"(pair.x), "f"(pair.y), "r"(lane)
+      : "memory");
+#endif
+}
+
 }  // namespace klab

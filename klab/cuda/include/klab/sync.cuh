@@ -30,6 +30,32 @@ __device__ __forceinline__ void add_release(int* flag, int value) {
 #endif
 }
 
+// Four words that another block may be writing, without the wait of an acquire or a release. Each word is whole, old
+// or new, but says nothing of any other: use these for data that shows by its own value that it has arrived.
+__device__ __forceinline__ uint4 load_relaxed(const uint4* global) {
+  uint4 words;
+#ifdef KLAB_HOST
+  for (int i = 0; i < 4; ++i) (&words.x)[i] = host::load_flag(reinterpret_cast<const int*>(global) + i);
+#else
+  asm volatile("ld.relaxed.gpu.global.v4.b32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(words.x), "=r"(words.y), "=r"(words.z), "=r"(words.w)
+               : "l"(__cvta_generic_to_global(global))
+               : "memory");
+#endif
+  return words;
+}
+
+__device__ __forceinline__ void store_relaxed(uint4* global, uint4 words) {
+#ifdef KLAB_HOST
+  for (int i = 0; i < 4; ++i) host::store_flag(reinterpret_cast<int*>(global) + i, (&words.x)[i]);
+#else
+  asm volatile("st.relaxed.gpu.global.v4.b32 [%0], {%1,%2,%3,%4};"
+               :
+               : "l"(__cvta_generic_to_global(global)), "r"(words.x), "r"(words.y), "r"(words.z), "r"(words.w)
+               : "memory");
+#endif
+}
+
 // Waits until `threads` threads, in whole warps, have reached barrier `id` (1 to 15; 0 is __syncthreads).
 __device__ __forceinline__ void barrier_sync(int id, int threads) {
 #ifdef KLAB_HOST
