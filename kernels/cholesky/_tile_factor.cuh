@@ -1,160 +1,87 @@
-// The two serial steps, eight columns at a time: factoring a diagonal tile, and solving a tile below it. Within an
-// octet they substitute in float32; later octets are updated on tensor cores. (Multiplying by an explicit inverse
-// would be quicker, but fails on matrices that LAPACK factors.)
+// Factoring a diagonal tile, a strip at a time: in float32 within the strip, and on tensor cores to its right.
 #pragma once
 
 #include <klab/math.cuh>
-#include <klab/sync.cuh>
 
-#include "_tile_update.cuh"
+#include "_corner.cuh"
+#include "_square.cuh"
 
-// Eight finished columns: for each row, four pairs of columns split into {hi, lo}.
-struct __align__(16) SplitOctet {
-  uint2 pairs[TILE][4];
-
-  __device__ __forceinline__ uint2 of_lane(int first_row) const {
-    return pairs[first_row + (threadIdx.x >> 2 & 7)][threadIdx.x & 3];
-  }
-};
-
-// A factored diagonal tile, as the tiles below it read it. Its 8 × 8 blocks on the diagonal are plain floats.
-using Corner = SplitOctet[8];
-
-// result = c − own·theirsᵀ. With hi and lo side by side along the sum, two instructions give all four products.
-__device__ __forceinline__ void subtract_rank_eight(float (&result)[4], const float (&c)[4], const uint2 (&own)[2],
-                                                    uint2 theirs) {
-  float product[4] = {};
-  klab::mma_f16(product, {own[0].y, own[1].y, own[0].x, own[1].x}, {theirs.x, theirs.y});
-  klab::mma_f16(product, {own[0].x, own[1].x, own[0].y, own[1].y}, {theirs.x, theirs.y});
+// Lanes 0 to 15 hold the rows of the block on the diagonal, and the others any rows below it. Columns are shuffled
+// unscaled, and every lane works out the next pivot for itself, so shuffles and square roots wait side by side.
+// Shuffles are slow to issue, so columns that are not needed soon get their updates in fours, through `posted`.
+__device__ __forceinline__ void factor_strip(float (&x)[STRIP], float4 (&posted)[3][STRIP]) {
+  constexpr int SOON = 3;
+  float pivot = __shfl_sync(ALL_LANES, x[0], 0);
 #pragma unroll
-  for (int i = 0; i < 4; ++i) result[i] = c[i] - product[i];
-}
-
-// Every thread factors the 8 × 8 block on the diagonal for itself, which needs no exchange at all, and solves one
-// row against it on the way. Returns how many pivots are positive before the first that is not.
-__device__ __forceinline__ int factor_octet(const Octet& raw, int first_row, float (&x)[8]) {
-  float block[8][8];
+  for (int first = 0; first < STRIP; first += 4) {
+    const int far = min(first + 4 + SOON, STRIP);
 #pragma unroll
-  for (int row = 0; row < 8; ++row) raw.read(first_row + row, block[row]);
+    for (int k = first; k < first + 4; ++k) {
+      const float inverse = klab::rsqrt_approx(pivot), unscaled = x[k];
+      x[k] *= inverse;
+      const float weight = x[k] * inverse;
 #pragma unroll
-  for (int k = 0; k < 8; ++k) {
-    const float inverse = klab::rsqrt_approx(block[k][k]);
-    x[k] *= inverse;
+      for (int j = k + 1; j < far; ++j) {
+        const float theirs = __shfl_sync(ALL_LANES, unscaled, j);
+        if (j == k + 1) pivot = fmaf(-(theirs * inverse * inverse), theirs, __shfl_sync(ALL_LANES, x[j], j));
+        x[j] = fmaf(-weight, theirs, x[j]);
+      }
+    }
+    if (far == STRIP) continue;
+    const float* own = x + first;
+    if (!(threadIdx.x & 16)) posted[first / 4][threadIdx.x & 15] = make_float4(own[0], own[1], own[2], own[3]);
+    __syncwarp();
 #pragma unroll
-    for (int row = k + 1; row < 8; ++row) {
-      block[row][k] *= inverse;
-#pragma unroll
-      for (int column = row; column > k; --column)
-        block[row][column] = fmaf(-block[row][k], block[column][k], block[row][column]);
-      x[row] = fmaf(-x[k], block[row][k], x[row]);
+    for (int j = far; j < STRIP; ++j) {
+      const float4 theirs = posted[first / 4][j];
+      x[j] = fmaf(-own[3], theirs.w, fmaf(-own[2], theirs.z, fmaf(-own[1], theirs.y, fmaf(-own[0], theirs.x, x[j]))));
     }
   }
-  int good = 8;
-  if (!(block[7][7] > 0.0f))  // a bad pivot makes every later one NaN or −∞
-#pragma unroll
-    for (int k = 7; k >= 0; --k) good = block[k][k] > 0.0f ? good : k;
-  return good;
 }
 
-struct FactorSpace {
-  Octet raw;
-  SplitOctet solved;
-};
+constexpr int FACTORING = 1, FIRST_STRIP_DONE = 2;  // named barriers
 
-// Also writes `corner`, unless it is null; `results` is room for eight Octets. The last warp returns the first column
-// whose pivot is not positive, counted from 1, or else 0. With LEAVE_EARLY a warp returns as soon as its own rows are
-// finished; compute-sanitizer then loses track of the barriers, so the block must share nothing more afterwards.
-template <bool LEAVE_EARLY>
-__device__ __forceinline__ int factor_diagonal(Tile& tile, FactorSpace& space, Octet* results, SplitOctet* corner) {
-  const int octets = lower_octets(), row = tile_row(threadIdx.x & 1), run = threadIdx.x >> 1 & 1;
-  int failed_at = 0;
-  space.raw.post(tile.c[0]);
-  // The current octet is always moved to the front, so the loop needs no unrolling and stays in the instruction cache.
+// With `nothing`, four blocks of room are enough. With `announced`, warp 0 must wait at each finished strip's barrier.
+enum class Keep { nothing, corner, announced };
+
+// Warps 1 to 3 factor the first `strips` strips into `square`, once all four have posted the first. Each repeats the
+// block on the diagonal beside its own rows, and so needs nothing from the others within a strip.
+template <Keep KEEP>
+__device__ __forceinline__ void factor_diagonal(Tile& tile, Square& square, Block* corner, int strips) {
+  __shared__ float4 posted[3][3][STRIP];
+  const int warp = warp_index(), line = threadIdx.x & 15;
+  const bool on_diagonal = !(threadIdx.x & 16);
 #pragma unroll 1
-  for (int octet = 0;; ++octet) {
-    const int threads_left = LEAVE_EARLY ? THREADS - 32 * (octet / 2) : THREADS;
-    klab::barrier_sync(1, threads_left);
-    float x[8];
-    space.raw.read(row, x);
-    const int good = factor_octet(space.raw, 8 * octet, x);
-    const float4 four = run ? make_float4(x[4], x[5], x[6], x[7]) : make_float4(x[0], x[1], x[2], x[3]);
-    uint4 words;
-    split(four.x, four.y, words.x, words.y);
-    split(four.z, four.w, words.z, words.w);
-    reinterpret_cast<uint4*>(space.solved.pairs[row])[run] = words;
-    klab::barrier_sync(1, threads_left);
-
-    const auto keep = [&] {
-      results[octet].runs[run][row] = four;
-      const uint4 plain = {__float_as_uint(four.x), __float_as_uint(four.y), __float_as_uint(four.z),
-                           __float_as_uint(four.w)};
-      if (corner && row / 8 >= octet)
-        reinterpret_cast<uint4*>(corner[octet].pairs[row])[run] = row / 8 > octet ? words : plain;
-      if (good < 8 && !failed_at) failed_at = 8 * octet + good + 1;
-    };
-    if (octet + 1 == octets) {
-      keep();
-      break;
+  for (int strip = 0;; ++strip) {
+    const int row = STRIP * (on_diagonal ? strip : warp) + line;
+    const bool works = warp > strip || warp == 3, keeps = on_diagonal ? warp == 3 : warp > strip;
+    Block* blocks = corner + (KEEP == Keep::nothing ? 0 : Corner::start_of(strip));
+    float x[STRIP];
+    if (works) {
+      uint4 pieces[4];
+      square.read(row, strip, x);
+      factor_strip(x, posted[warp - 1]);
+      split_row(x, pieces);
+#pragma unroll
+      for (int piece = 0; piece < 4; ++piece) {
+        const float* four = x + 4 * piece;
+        if (keeps && !on_diagonal) blocks[warp - strip][piece][line] = pieces[piece];
+        if (KEEP != Keep::nothing && keeps && on_diagonal)
+          reinterpret_cast<float4&>(blocks[0][piece][line]) = make_float4(four[0], four[1], four[2], four[3]);
+      }
     }
-    const uint2 own[2] = {space.solved.of_lane(8 * octets - 16), space.solved.of_lane(8 * octets - 8)};
-    uint2 theirs[8];
-#pragma unroll
-    for (int later = 1; later < 8; ++later) theirs[later] = space.solved.of_lane(8 * min(octet + later, 7));
-    keep();  // while those loads are under way
-#pragma unroll
-    for (int later = 1; later < 8; ++later) subtract_rank_eight(tile.c[later - 1], tile.c[later], own, theirs[later]);
-    space.raw.post(tile.c[0]);
-  }
-  for (int barrier = 2 * octets; !LEAVE_EARLY && barrier < 16; ++barrier) klab::barrier_sync(1, THREADS);
-  __syncwarp();
-#pragma unroll
-  for (int octet = 0; octet < 8; ++octet)
-    if (octet < octets) results[octet].take(tile.c[octet]);
-  return failed_at;
-}
-
-// Substitution within one octet. Each of the four lanes that share two rows solves its own two columns in turn.
-__device__ __forceinline__ void solve_octet(float (&c)[4], const float2 (&block)[8][4]) {
-  const int t = threadIdx.x & 3;
-  const float2 *first_row = block[2 * t], *second_row = block[2 * t + 1];
-  const float first_inverse = klab::rcp_approx(first_row[t].x), second_inverse = klab::rcp_approx(second_row[t].y);
-  const float between = second_row[t].x;
-  float x[4];
-#pragma unroll
-  for (int owner = 0; owner < 4; ++owner) {
-#pragma unroll
-    for (int row = 0; row < 4; row += 2) {
-      x[row] = c[row] * first_inverse;
-      x[row + 1] = fmaf(-x[row], between, c[row + 1]) * second_inverse;
+    if (KEEP == Keep::announced) klab::barrier_arrive(FIRST_STRIP_DONE + strip, THREADS);
+    klab::barrier_sync(FACTORING, THREADS - 32);
+    const bool more = strip + 1 < strips;
+    if (more && warp > strip) {
+      SplitTile left;
+      klab::ldmatrix_x4(left.hi, &blocks[warp - strip][threadIdx.x >> 4 & 1][line]);
+      klab::ldmatrix_x4(left.lo, &blocks[warp - strip][2 + (threadIdx.x >> 4 & 1)][line]);
+      advance(tile, left, blocks, warp - strip);
+      square.post(tile, strip + 1);
     }
-    if (owner == 3) break;
-    const float2 weights[2] = {first_row[owner], second_row[owner]};
-#pragma unroll
-    for (int row = 0; row < 4; row += 2) {
-      const float first = __shfl_sync(ALL_LANES, x[row], owner, 4),
-                  second = __shfl_sync(ALL_LANES, x[row + 1], owner, 4);
-#pragma unroll
-      for (int column = 0; column < 2; ++column)
-        if (t > owner)
-          c[row + column] = fmaf(-second, weights[column].y, fmaf(-first, weights[column].x, c[row + column]));
-    }
-  }
-#pragma unroll
-  for (int i = 0; i < 4; ++i) c[i] = x[i];
-}
-
-// tile ← tile·corner⁻ᵀ, which also goes to `operand`. Each warp works alone.
-__device__ __forceinline__ void solve_below(Tile& tile, const Corner& corner, Operand& operand) {
-#pragma unroll
-  for (int octet = 0; octet < 8; ++octet) {
-    solve_octet(tile.c[octet], reinterpret_cast<const float2(&)[8][4]>(corner[octet].pairs[8 * octet]));
-    uint2 own[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half)
-      split(tile.c[octet][2 * half], tile.c[octet][2 * half + 1], own[half].x, own[half].y);
-#pragma unroll
-    for (int later = octet + 1; later < 8; ++later)
-      subtract_rank_eight(tile.c[later], tile.c[later], own, corner[octet].of_lane(8 * later));
-    put_octet(operand, octet, own);
+    if (keeps) square.write(row, strip, x);
+    if (!more) break;
+    klab::barrier_sync(FACTORING, THREADS - 32);
   }
 }

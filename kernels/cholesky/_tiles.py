@@ -11,12 +11,13 @@ from torch import Tensor
 from klab import cuda
 
 from .._linalg.batches import ceil_div, in_parts, matrices_at_once
+from .._linalg.scratch import cleared_scratch
 from ._outputs import allocate, shaped_like
 
 TILE, THREADS = 64, 128
-_SOURCE = Path(__file__).with_suffix(".cu")
-_STAGES_BYTES = 64 << 10
-_ROWS_AT_ONCE = 512  # of tiles: enough for the resident blocks, and few enough to find their operands in L2
+_SOURCES = Path(__file__).with_name("_tiles.cu"), Path(__file__).with_name("_tiles_hopper.cu")
+_WORKSPACE_BYTES = 64 << 10
+_CORNER_WORDS = 2560
 
 # Given hi and lo planes of the finished columns, from a panel's first row down, and the panel's width: their product.
 History = Callable[[Tensor, Tensor, int], Tensor]
@@ -26,36 +27,78 @@ def unsupported(case: Any) -> str | None:
     return "it needs the tensor cores of sm_80 or later" if cuda.card().arch < 80 else None
 
 
+def kernel(
+    sources: tuple[Path, Path], name: str, n: int, strides: tuple[int, ...], aligned: bool, card: cuda.Card, **more: int
+) -> cuda.Kernel:
+    """`sources` are the kernel's file and its form for Hopper; `aligned` is to 8 bytes."""
+    pairs = aligned and n % 2 == strides[0] % 2 == strides[1] % 2 == 0
+    read = "columns" if strides[2] != 1 else "pairs" if pairs else "rows"
+    return cuda.kernel(sources[card.arch == 90], name, READ=read, QUADS=int(n % 4 == 0), **more)
+
+
+def _group(batch: int, tiles: int, card: cuda.Card) -> int:
+    """Enough matrices to keep the resident blocks busy, and few enough to find their operands in L2."""
+    busy = ceil_div(9 * card.sm_count, 4 * tiles)
+    cached = 2 * card.l2_bytes // (3 * (tiles * TILE) ** 2)  # up to a quarter of the planes is still needed
+    return ceil_div(batch, ceil_div(batch, max(1, min(busy, cached))))
+
+
+def _blocks_per_sm(batch: int, tiles: int, card: cuda.Card) -> int:
+    """Neighbours on an SM slow the serial chain, so there should be no more than the work needs."""
+    # An average column has half the rows, and its blocks live for 1 + tiles / 20 steps of the chain.
+    return ceil_div(batch * tiles * (20 + tiles), 40 * card.sm_count)
+
+
 @lru_cache(maxsize=1024)
-def kernel(source: Path, name: str, n: int, strides: tuple[int, ...], aligned: bool, **defines: int) -> cuda.Kernel:
-    pairs = aligned and strides[2] == 1 and n % 2 == strides[0] % 2 == strides[1] % 2 == 0
-    return cuda.kernel(source, name, PAIRS=int(pairs), **defines)
+def _plan(
+    shape: torch.Size,
+    strides: tuple[int, ...],
+    aligned: bool,
+    dtype: torch.dtype,
+    device: torch.device,
+    group: int | None,
+    width: int | None,
+) -> Callable[[Tensor, Tensor, Tensor, History | None], None]:
+    batch, n, _ = shape
+    tiles, card = ceil_div(n, TILE), cuda.card(device)
+    side, step = (tiles - 1) * TILE, width // TILE if width else tiles
+    words = (tiles - 1) * _CORNER_WORDS + side * side  # for each matrix, the corners and then both planes
+    at_once = matrices_at_once(batch, 4 * n * n, 4 * words)
+
+    def factor_parts(matrices: Tensor, result: Tensor, info: Tensor, history: History | None) -> None:
+        for part, part_result, part_info in in_parts(at_once, matrices, result, info):
+            _plan(part.shape, strides, aligned, dtype, device, group, width)(part, part_result, part_info, history)
+
+    if at_once < batch:
+        return factor_parts
+    skip, new_scratch = cleared_scratch((batch + 1) * tiles, batch * words)
+    together, per_sm = min(batch, group or _group(batch, tiles, card)), _blocks_per_sm(batch, tiles, card)
+    shared = max(_WORKSPACE_BYTES, card.shared_per_block // (per_sm + 1))  # too much for one block more
+    tiles_kernel, panels = kernel(_SOURCES, "cholesky_tiles", n, strides, aligned, card), []
+    for first in range(0, tiles, step):
+        last = min(first + step, tiles)
+        blocks = batch * (1 + (last - first) * (2 * tiles - first - last - 1) // 2)
+        launch = tiles_kernel.prepare(blocks, THREADS, *strides, skip, batch, together, n, first, last, shared=shared)
+        panels.append((first * TILE, (last - first) * TILE, launch))
+
+    def factor_whole(matrices: Tensor, result: Tensor, info: Tensor, history: History | None) -> None:
+        scratch = new_scratch(matrices)
+        for done, columns, launch in panels:
+            product = None
+            if done and history:
+                planes = scratch[skip:].view(batch, words)[:, -side * side :].view(torch.float16)
+                hi, lo = planes.view(batch, 2, side, side)[:, :, done - TILE :, :done].unbind(1)
+                product = history(hi, lo, columns)
+            launch(matrices, result, info, scratch, product)
+
+    return factor_whole
 
 
 def factor(
-    a: Tensor, group: int | None, panel_tiles: int | None = None, history: History | None = None
+    a: Tensor, group: int | None, width: int | None = None, history: History | None = None
 ) -> tuple[Tensor, Tensor]:
     matrices, result, info = allocate(a)
-    batch, n, _ = matrices.shape
-    if not (batch and n):
-        return shaped_like(a, result, info)
-    strides, tiles = matrices.stride(), ceil_div(n, TILE)
-    launch = kernel(_SOURCE, "cholesky_tiles", n, strides, matrices.data_ptr() % 8 == 0)
-    side, step = (tiles - 1) * TILE, panel_tiles or tiles
-    at_once = matrices_at_once(batch, 4 * n * n, 4 * side * (side + TILE))
-    group = group or ceil_div(at_once, ceil_div(at_once * tiles, _ROWS_AT_ONCE))
-    scratch = a.new_empty(at_once, side + TILE, side)  # for each matrix, the corners and then both planes
-    for part, part_result, part_info in in_parts(at_once, matrices, result, info):
-        count = part.shape[0]
-        counters = info.new_zeros((count + 1) * tiles)
-        tensors: tuple[Any, ...] = (part, *strides, part_result, part_info, scratch, counters)
-        for first in range(0, tiles, step):
-            last, done = min(first + step, tiles), first * TILE
-            product = None
-            if first and history:
-                planes = scratch[:count, TILE:].view(torch.float16).view(count, 2, side, side)
-                hi, lo = planes[:, :, done - TILE :, :done].unbind(1)
-                product = history(hi, lo, (last - first) * TILE)
-            blocks = count * (1 + (last - first) * (2 * tiles - first - last - 1) // 2)
-            launch(blocks, THREADS, *tensors, product, count, min(group, count), n, first, last, shared=_STAGES_BYTES)
+    if matrices.numel():
+        plan = _plan(matrices.shape, matrices.stride(), matrices.data_ptr() % 8 == 0, a.dtype, a.device, group, width)
+        plan(matrices, result, info, history)
     return shaped_like(a, result, info)

@@ -2,11 +2,9 @@
 
 from typing import Any
 
-from . import block, dataflow, registers
+from klab import cuda
 
-# Wide panels pay once there are several of them, and arithmetic outweighs the serial chain.
-_PANELS_FROM_N = 3072
-_PANELS_FROM_WORK = 2.0e11
+from . import block, dataflow, registers
 
 
 def route(case: Any) -> str:
@@ -16,4 +14,5 @@ def route(case: Any) -> str:
         return "block"
     if dataflow.unsupported(case):
         return "torch"
-    return "panels" if case.n >= _PANELS_FROM_N and case.batch * case.n**3 >= _PANELS_FROM_WORK else "dataflow"
+    # The tiles that are still needed take up to n² bytes. Once those are far beyond L2, cuBLAS's larger tiles win.
+    return "panels" if 2 * case.n**2 > 3 * cuda.card().l2_bytes else "dataflow"

@@ -1,46 +1,79 @@
 // Cholesky factorization of matrices up to 128 × 128, a block each, with the tile steps of _tiles.cu. Blocks share
 // nothing, so there are no counters to clear and no scratch to allocate.
 //
-// Defines: TILES (1 or 2 along a side) and PAIRS, as in _tiles.cu. Shared memory: 21 KB, or 38 KB for two tiles.
+// Defines: TILES (1 or 2 along a side), and READ and QUADS as in _tiles.cu.
+// Shared memory: 24 KB, or 47 KB for two tiles.
+#include "_destination.cuh"
 #include "_tile_factor.cuh"
+#include "_tile_solve.cuh"
+
+struct __align__(TILES == 2 ? 1024 : 16) Workspace {
+#if TILES == 2
+  Operand operand;
+  Corner corner;
+#else
+  struct {
+    Block blocks[STRIPS];
+  } corner;
+#endif
+  Square square;
+  Scales scales[TILES];
+};
+
+struct AlreadyHere {
+  __device__ __forceinline__ void await(int) const {}
+  __device__ __forceinline__ void look_ahead(int) const {}
+};
+
+// Returns the first column whose pivot is not positive, counted from 1 within the matrix, or else 0.
+__device__ __forceinline__ int factor_and_store(Tile& tile, Workspace& workspace, const Destination& to) {
+  constexpr Keep KEEP = TILES == 2 ? Keep::corner : Keep::nothing;
+  const int columns = min(to.n - to.left, TILE);
+  workspace.square.post(tile, 0);
+  __syncthreads();
+  if (warp_index()) factor_diagonal<KEEP>(tile, workspace.square, workspace.corner.blocks, (columns + STRIP - 1) / STRIP);
+  __syncthreads();
+  to.store(Finished<true>{workspace.square, workspace.scales[to.left / TILE]});
+  const int failed_at = workspace.square.first_failure(columns);
+  return failed_at ? to.left + failed_at : 0;
+}
 
 extern "C" __global__ void __launch_bounds__(THREADS, TILES == 1 ? 6 : 3)
     cholesky_block(const float* input, float* l, int* info, long long matrix_stride, long long row_stride,
                    long long column_stride, int n) {
-  __shared__ FactorSpace space;
-  __shared__ Octet results[8];
-  __shared__ Scales scales[TILES];
-  __shared__ SplitOctet corner[TILES == 1 ? 1 : 8];
-  const Matrix a = {input + blockIdx.x * matrix_stride, row_stride, column_stride, n};
+  __shared__ Workspace workspace;
+  Scales* scales = workspace.scales;
+  const Input a = {input + blockIdx.x * matrix_stride, row_stride, column_stride, n};
   l += (long long)blockIdx.x * n * n;
 
-  Tile first = {{}, 0, 0}, below = {{}, TILE, 0}, second = {{}, TILE, TILE};
-  first.load(a);
+  Tile first, below, second;
+  const float first_entry = a.load_diagonal(0, 0), second_entry = TILES == 2 ? a.load_diagonal(TILE, 0) : 0.0f;
+  a.load(first, 0, 0);
   if (TILES == 2) {
-    below.load(a);
-    second.load(a);
-    scales[TILES - 1].compute(a, TILE, 0);
-    store_zeros(l, n, 0, TILE);
+    a.load(below, TILE, 0);
+    a.load(second, TILE, TILE);
+    Destination{l, n, 0, TILE}.store_zeros();
+    scales[TILES - 1].compute(second_entry);
   }
-  scales[0].compute(a, 0, 0);
+  scales[0].compute(first_entry);
+  a.arrange(first, workspace.square);
   __syncthreads();
-  first.scale(scales[0].rows, scales[0].rows);
-  int failed_at = factor_diagonal<TILES == 1>(first, space, results, TILES == 2 ? corner : nullptr);
-  first.store_factor(l, n, scales[0], results);
+  scale(first, scales[0].rows, scales[0].rows);
+  int failed_at = factor_and_store(first, workspace, {l, n, 0, 0});
 
-  if constexpr (TILES == 2) {
-    const Scales& lower = scales[TILES - 1];
-    Operand& operand = reinterpret_cast<Operand&>(results);
-    below.scale(lower.rows, lower.columns);
-    second.scale(lower.rows, lower.rows);
-    __syncthreads();
-    solve_below(below, reinterpret_cast<const Corner&>(corner), operand);
-    __syncthreads();
-    subtract_product(second, LeftRows(operand), operand, lower_octets());
-    const int failed_later = factor_diagonal<true>(second, space, results, nullptr);
-    second.store_factor(l, n, lower, results);
-    below.store_factor(l, n, lower, results);
-    if (!failed_at && failed_later) failed_at = TILE + failed_later;
-  }
-  if (threadIdx.x == THREADS - 1) info[blockIdx.x] = failed_at <= n ? failed_at : 0;
+#if TILES == 2
+  __syncthreads();
+  a.arrange(below, workspace.square);
+  a.arrange(second, workspace.square);
+  scale(below, scales[1].rows, scales[1].columns);
+  scale(second, scales[1].rows, scales[1].rows);
+  solve_below(below, workspace.corner, workspace.square, workspace.operand, AlreadyHere{});
+  Product square(workspace.operand, workspace.operand);
+  Destination{l, n, TILE, 0}.store(Finished<false>{workspace.square, scales[1]});
+  square.subtract_from(second);
+  __syncthreads();
+  const int failed_later = factor_and_store(second, workspace, {l, n, TILE, TILE});
+  if (!failed_at) failed_at = failed_later;
+#endif
+  if (threadIdx.x == 0) info[blockIdx.x] = failed_at;
 }

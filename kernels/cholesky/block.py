@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from klab import cuda
+
 from . import _tiles
 from ._outputs import allocate, shaped_like
 
-_SOURCE = Path(__file__).with_suffix(".cu")
+_SOURCES = Path(__file__).with_name("block.cu"), Path(__file__).with_name("_block_hopper.cu")
 LARGEST = 2 * _tiles.TILE
 
 
@@ -20,15 +22,18 @@ def unsupported(case: Any) -> str | None:
 
 
 @lru_cache(maxsize=1024)
-def _plan(shape: torch.Size, strides: tuple[int, ...], aligned: bool, dtype: torch.dtype) -> Callable[..., None]:
+def _plan(
+    shape: torch.Size, strides: tuple[int, ...], aligned: bool, dtype: torch.dtype, device: torch.device
+) -> Callable[..., None]:
     batch, n, _ = shape
     if n > LARGEST:
         raise ValueError(f"block takes n up to {LARGEST}, not {n}")
-    kernel = _tiles.kernel(_SOURCE, "cholesky_block", n, strides, aligned, TILES=1 + (n > _tiles.TILE))
+    tiles = 1 + (n > _tiles.TILE)
+    kernel = _tiles.kernel(_SOURCES, "cholesky_block", n, strides, aligned, cuda.card(device), TILES=tiles)
     return kernel.prepare(batch if n else 0, _tiles.THREADS, *strides, n)
 
 
 def run(a: Tensor) -> tuple[Tensor, Tensor]:
     matrices, factor, info = allocate(a)
-    _plan(matrices.shape, matrices.stride(), matrices.data_ptr() % 8 == 0, a.dtype)(matrices, factor, info)
+    _plan(matrices.shape, matrices.stride(), matrices.data_ptr() % 8 == 0, a.dtype, a.device)(matrices, factor, info)
     return shaped_like(a, factor, info)

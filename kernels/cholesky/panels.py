@@ -28,4 +28,4 @@ def run(a: Tensor, *, width: int = 1024, depth: int = 2048) -> tuple[Tensor, Ten
             cuda.gemm(left, right, panel, beta=1)
         return panel
 
-    return _tiles.factor(a, None, width // _tiles.TILE, multiply)
+    return _tiles.factor(a, None, width, multiply)

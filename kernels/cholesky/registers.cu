@@ -10,8 +10,10 @@
 constexpr unsigned ALL_LANES = 0xffffffffu;
 constexpr int SLOTS = (N + LANES - 1) / LANES, MATRICES = 32 / LANES;
 // Rows that are whole 16-byte vectors are padded to an odd number of them, so that the lanes' rows start in
-// different banks. Other sizes lie in shared memory just as they do in global memory.
-constexpr int VECTOR = N % 4 ? 1 : 4, PITCH = N % 4 ? N : (N / 4 | 1) * 4;
+// different banks. Other long rows are padded likewise, and so are copied one by one, a lane to a column. Other short
+// rows lie in shared memory just as they do in global memory.
+constexpr bool BY_ROWS = N % 4 && N > 16;
+constexpr int VECTOR = N % 4 && !BY_ROWS ? 1 : 4, PITCH = VECTOR == 1 ? N : ((N + 3) / 4 | 1) * 4;
 
 struct __align__(4 * VECTOR) Vector {
   float at[VECTOR];
@@ -25,7 +27,7 @@ __device__ __forceinline__ void stage(float* staged, const float* a, long long m
   const int whole = PACKED ? entries & ~3 : 0;
 #pragma unroll 8
   for (unsigned i = 4 * threadIdx.x; i < whole; i += 128)
-    if (i % N <= i / N % N || i % N + 4 > N) klab::cp_async_16(staged + place_of(i), a + i);
+    if (N % 4 || i % N <= i / N % N) klab::cp_async_16(staged + place_of(i), a + i);
   for (unsigned i = whole + threadIdx.x; i < entries; i += 32) {
     const int matrix = i / (N * N), row = i / N % N, column = i % N;
     if (column <= row)
@@ -33,18 +35,36 @@ __device__ __forceinline__ void stage(float* staged, const float* a, long long m
     else if (VECTOR == 4)
       staged[place_of(i)] = 0.0f;
   }
-  klab::cp_async_commit();
-  klab::cp_async_wait<0>();
-  __syncwarp();
+}
+
+__device__ __forceinline__ void stage_rows(float* staged, const float* a, long long matrix_stride, long long row_stride,
+                                           long long column_stride, int matrices) {
+  if (PACKED) matrix_stride = N * N, row_stride = N, column_stride = 1;
+  const int column = threadIdx.x;
+  for (int matrix = 0; matrix < matrices; ++matrix) {
+    const float* from = klab::computed_once(a + matrix * matrix_stride + column * column_stride);
+#pragma unroll
+    for (int row = 0; row < N; ++row)
+      if (column <= (row | 3))
+        klab::cp_async_4(staged + (matrix * N + row) * PITCH + column, from + row * row_stride, column <= row);
+  }
 }
 
 __device__ __forceinline__ void unstage(const float* staged, float* l, int entries) {
-  __syncwarp();
 #pragma unroll 8
   for (unsigned i = 4 * threadIdx.x; i < (entries & ~3); i += 128)
     *reinterpret_cast<float4*>(l + i) = *reinterpret_cast<const float4*>(staged + place_of(i));
   const unsigned rest = (entries & ~3) + threadIdx.x;
   if (rest < entries) l[rest] = staged[rest];
+}
+
+__device__ __forceinline__ void unstage_rows(const float* staged, float* l, int matrices) {
+  if (threadIdx.x >= N) return;
+  for (int matrix = 0; matrix < matrices; ++matrix) {
+    float* to = klab::computed_once(l + matrix * N * N + threadIdx.x);
+#pragma unroll
+    for (int row = 0; row < N; ++row) to[row * N] = staged[(matrix * N + row) * PITCH + threadIdx.x];
+  }
 }
 
 // The columns that a slot's rows can have on or below the diagonal.
@@ -59,11 +79,16 @@ extern "C" __global__ void __launch_bounds__(32)
   const bool has_matrix = threadIdx.x / LANES < matrices;
 
   // Load the lower triangles.
-  stage(staged, a + first * matrix_stride, matrix_stride, row_stride, column_stride, matrices * N * N);
+  a += first * matrix_stride;
+  if (BY_ROWS) stage_rows(staged, a, matrix_stride, row_stride, column_stride, matrices);
+  else stage(staged, a, matrix_stride, row_stride, column_stride, matrices * N * N);
+  klab::cp_async_commit();
+  klab::cp_async_wait<0>();
+  __syncwarp();
   const auto own = [&](int slot, int column) -> Vector& {
     return reinterpret_cast<Vector&>(staged[(threadIdx.x / LANES * N + slot * LANES + lane) * PITCH + column]);
   };
-  float c[SLOTS][N];
+  float c[SLOTS][PITCH];
 #pragma unroll
   for (int s = 0; s < SLOTS; ++s)
 #pragma unroll
@@ -105,5 +130,7 @@ extern "C" __global__ void __launch_bounds__(32)
         result.at[i] = column + i < columns_of(s) && column + i <= s * LANES + lane ? c[s][column + i] : 0.0f;
       if (s * LANES + lane < N) own(s, column) = result;
     }
-  unstage(staged, l + first * N * N, matrices * N * N);
+  __syncwarp();
+  if (BY_ROWS) unstage_rows(staged, l + first * N * N, matrices);
+  else unstage(staged, l + first * N * N, matrices * N * N);
 }

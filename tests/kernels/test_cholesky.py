@@ -9,7 +9,7 @@ import torch
 from linalg_support import assert_replays_and_overlaps, assert_same_bits, assert_within_gates, cholesky, made, views_of
 
 from klab import cuda
-from klab.kernels.cholesky import _tiles, dataflow, panels, spec
+from klab.kernels.cholesky import _tiles, auto, block, dataflow, panels, spec
 
 # For `registers`, for `block` with one tile and with two, and for `dataflow`.
 SIZES = [12, 50, 99, 150]
@@ -26,6 +26,42 @@ def test_every_family_passes_both_gates(device, n):
 def test_small_sizes_whose_rows_are_not_whole_vectors(device, batch, n):
     a = made(spec, spec.Case(batch, n, case="mixed"), device)
     assert_within_gates(spec, a, cholesky(a))
+
+
+@pytest.fixture
+def nan_in_new_tensors():
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.usefixtures("nan_in_new_tensors")
+def test_every_entry_is_written_however_rows_lie_in_sectors(device):
+    for n in (*range(65, 73), *range(193, 201)):
+        a = made(spec, spec.Case(2, n), device)
+        assert_within_gates(spec, a, cholesky(a))
+
+
+@pytest.fixture
+def ampere():
+    cuda.pretend(cuda.CARDS["A100"])
+    yield
+    cuda.pretend(None)
+    for module in (block, _tiles):
+        module._plan.cache_clear()
+
+
+@pytest.mark.usefixtures("ampere")
+@pytest.mark.parametrize("n", [102, 203])
+def test_cards_without_wgmma(n):
+    a = made(spec, spec.Case(1, n, case="rbf"), "cpu")
+    with cuda.observe() as launches:
+        assert_within_gates(spec, a, cholesky(a))
+    assert launches[-1].source.name in ("block.cu", "_tiles.cu")
+
+
+def test_wide_panels_take_over_where_the_factor_outgrows_l2():
+    assert [auto.route(spec.Case(4, n)) for n in (4096, 8192, 10_000)] == ["dataflow", "dataflow", "panels"]
 
 
 def test_random_sizes_pass_both_gates(device):
@@ -88,6 +124,12 @@ def test_a_bad_pivot_is_reported_and_harms_no_neighbour(device, n):
         assert_same_bits([factor[1::2]], [expected[1::2]])
 
 
+def test_a_nan_of_all_ones_is_not_taken_for_a_missing_result(device):
+    a = made(spec, spec.Case(1, 150), device)
+    a.view(torch.int32)[0, 5:64, 3] = -1
+    assert cholesky(a)[1].tolist() == [6]
+
+
 @pytest.mark.parametrize("n", SIZES)
 def test_the_upper_triangle_is_never_used(device, n):
     a = made(spec, spec.Case(2, n), device)
@@ -124,7 +166,7 @@ def test_groups_and_parts_of_a_batch_change_no_bit(device, monkeypatch):
     monkeypatch.setattr(_tiles, "matrices_at_once", lambda *_: 3)
     with cuda.observe() as launches:
         assert_same_bits(dataflow.run(a, group=2), whole)
-    assert len(launches) == 2
+    assert [launch.name for launch in launches].count("cholesky_tiles") == 2
 
 
 @pytest.mark.parametrize("n", [12, 99, 150])
@@ -155,3 +197,4 @@ def test_batches_beyond_grid_and_offset_limits(batch, n):
 def test_a_graph_replays_on_new_values_and_two_streams_do_not_meet():
     a, b = (made(spec, spec.Case(8, 1024), "cuda", seed) for seed in (0, 1))
     assert_replays_and_overlaps(cholesky, a, b)
+    assert_replays_and_overlaps(lambda a: panels.run(a, width=256), a, b)

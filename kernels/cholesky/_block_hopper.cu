@@ -1,0 +1,4 @@
+// block.cu with its products by wgmma.
+// klab: arch == 90a
+#define WGMMA
+#include "block.cu"
