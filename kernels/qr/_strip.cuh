@@ -10,6 +10,7 @@
 
 #include <klab/cluster.cuh>
 #include <klab/copy.cuh>
+#include <klab/sync.cuh>
 
 #include "../_linalg/split.cuh"
 #include "_householder.cuh"
@@ -53,9 +54,9 @@ struct __align__(16) Shared {
   float partial[2][WARPS][32];
   float pivot_row[2][32];
 #if CLUSTER > 1
-  float cluster_partial[2][CLUSTER][32];
-  float cluster_pivot_row[2][32];
   float4 block_w[2][4][2][32];
+  float2 received[2][CLUSTER][32];  // each block's sum, and the pivot row if it has that
+  unsigned long long all_received[2];
 #endif
   float unscale[32];
   int task, panels_ready;
@@ -98,11 +99,11 @@ struct Largest {
   __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
 };
 
-template <int COUNT, class Combine>
-__device__ __forceinline__ float combine_rows(const float (&rows)[COUNT][32], Combine combine) {
+template <int COUNT, class Combine, class Read>
+__device__ __forceinline__ float combine_all(Combine combine, Read read) {
   float values[COUNT];
 #pragma unroll
-  for (int i = 0; i < COUNT; ++i) values[i] = rows[i][lane_index()];
+  for (int i = 0; i < COUNT; ++i) values[i] = read(i);
 #pragma unroll
   for (int step = 1; step < COUNT; step *= 2)
 #pragma unroll
@@ -110,27 +111,27 @@ __device__ __forceinline__ float combine_rows(const float (&rows)[COUNT][32], Co
   return values[0];
 }
 
-// Combines one value a column over the whole team; lane 4g + t gets the result for column g + 8t.
-// In a cluster it also passes on the pivot row from the block that has it.
+// Combines one value a column over the whole team; lane 4g + t gets the result for column g + 8t. Rounds count up
+// from −1. In a cluster it also passes on the pivot row from the block that has it.
 template <class Combine>
-__device__ __forceinline__ float over_team(Shared& shared, int copy, const float (&own)[4], Combine combine,
+__device__ __forceinline__ float over_team(Shared& shared, int round, const float (&own)[4], Combine combine,
                                            bool has_pivot_row = false) {
-  const int lane = lane_index();
+  const int lane = lane_index(), copy = round & 1;
   const bool upper = lane & 2, odd = lane & 1;
   const float a = combine(upper ? own[2] : own[0], __shfl_xor_sync(ALL_LANES, upper ? own[0] : own[2], 2));
   const float b = combine(upper ? own[3] : own[1], __shfl_xor_sync(ALL_LANES, upper ? own[1] : own[3], 2));
   shared.partial[copy][warp_index()][lane] = combine(odd ? b : a, __shfl_xor_sync(ALL_LANES, odd ? a : b, 1));
   __syncthreads();
+  const auto of_warp = [&](int warp) { return shared.partial[copy][warp][lane]; };
 #if CLUSTER > 1
   if (warp_index() < CLUSTER) {
-    Shared& other = *klab::cluster_map(&shared, warp_index());
-    other.cluster_partial[copy][block_rank()][lane] = combine_rows(shared.partial[copy], combine);
-    if (has_pivot_row) other.cluster_pivot_row[copy][lane] = shared.pivot_row[copy][lane];
+    const float2 pair = {combine_all<WARPS>(combine, of_warp), has_pivot_row ? shared.pivot_row[copy][lane] : 0.0f};
+    klab::cluster_send(shared.received[copy][block_rank()], pair, shared.all_received + copy, warp_index());
   }
-  klab::cluster_sync();
-  return combine_rows(shared.cluster_partial[copy], combine);
+  klab::mbarrier_wait(shared.all_received + copy, (round + 1) / 2);
+  return combine_all<CLUSTER>(combine, [&](int rank) { return shared.received[copy][rank][lane].x; });
 #else
-  return combine_rows(shared.partial[copy], combine);
+  return combine_all<WARPS>(combine, of_warp);
 #endif
 }
 
@@ -176,7 +177,7 @@ struct Strip {
     for (int s = 0; s < SLOTS; ++s)
 #pragma unroll
       for (int i = 0; i < 16; ++i) largest[i & 3] = fmaxf(largest[i & 3], fabsf(c[s][i & 3][i >> 2]));
-    const float column_largest = over_team(shared, 1, largest, Largest());
+    const float column_largest = over_team(shared, -1, largest, Largest());
     if (warp_index() == 0) shared.unscale[lane_index()] = column_unscale(column_largest);
 #pragma unroll
     for (int q = 0; q < 4; ++q) {

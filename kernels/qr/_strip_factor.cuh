@@ -11,7 +11,7 @@ template <int OCTET, int ACTIVE>
 __device__ __forceinline__ void factor_octet(Shared& shared, Strip& strip, Reflector& kept, int top, int steps) {
   const int lane = lane_index(), t = lane & 3;
   const int below_top = strip.row(0, 0) - top;
-  const bool has_pivot_row = (top / CHUNK_ROWS + OCTET / 2) % CLUSTER == block_rank();
+  const int pivot_rank = (top / CHUNK_ROWS + OCTET / 2) % CLUSTER;
 #pragma unroll 1
   for (int k = 8 * OCTET; k < min(steps, 8 * OCTET + 8); ++k) {
     const int copy = k & 1, owner = 4 * (k & 7);
@@ -33,15 +33,15 @@ __device__ __forceinline__ void factor_octet(Shared& shared, Strip& strip, Refle
           copy ? make_float4(c[0][PAIR + 1], c[1][PAIR + 1], c[2][PAIR + 1], c[3][PAIR + 1])
                : make_float4(c[0][PAIR], c[1][PAIR], c[2][PAIR], c[3][PAIR]);
     }
-    const float product = over_team(shared, copy, products, Add(), has_pivot_row);
+    const float product = over_team(shared, k, products, Add(), pivot_rank == block_rank());
 #if CLUSTER > 1
-    const float* pivot_row = shared.cluster_pivot_row[copy];
+    const auto pivot_row = [&](int index) { return shared.received[copy][pivot_rank][index].y; };
 #else
-    const float* pivot_row = shared.pivot_row[copy];
+    const auto pivot_row = [&](int index) { return shared.pivot_row[copy][index]; };
 #endif
 
-    const Reflector made = reflector(pivot_row[owner + OCTET], __shfl_sync(ALL_LANES, product, owner + OCTET));
-    const float along_v = fmaf(made.gain, product, pivot_row[lane]);
+    const Reflector made = reflector(pivot_row(owner + OCTET), __shfl_sync(ALL_LANES, product, owner + OCTET));
+    const float along_v = fmaf(made.gain, product, pivot_row(lane));
     const float step = kept_column() > k ? -made.tau * made.gain * along_v : 0.0f;
     if (holds_pivot) {
       x[0][PAIR] = copy ? x[0][PAIR] : made.head;

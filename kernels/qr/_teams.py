@@ -27,7 +27,7 @@ class Team(NamedTuple):
     @property
     def shared_bytes(self) -> int:
         for_warps = self.warps * (2048 * self.slots + 256) + max(4096 * self.warps, 8960)
-        return for_warps + 7680 + (8448 + 256 * self.cluster) * (self.cluster > 1)
+        return for_warps + 7680 + (8208 + 512 * self.cluster) * (self.cluster > 1)
 
     def kernel(self, source: Path, name: str, contiguous_rows: bool = True) -> cuda.Kernel:
         shape = {"WARPS": self.warps, "SLOTS": self.slots, "CLUSTER": self.cluster}

@@ -5,18 +5,18 @@
 // written once, and later strips catch up while the chain of panels runs. Teams take strips from a counter, left
 // to right: whatever one waits for belongs to a team that is already running, so none can wait for ever.
 // _strip.cuh has the layout, the defines and the limits.
-#include <klab/sync.cuh>
-
 #include "_strip_factor.cuh"
 #include "_strip_publish.cuh"
 #include "_strip_update.cuh"
 
 __device__ __forceinline__ int take_task(Shared& shared, int* tickets) {
   if (threadIdx.x == 0 && block_rank() == 0) shared.task = atomicAdd(tickets, 1);
-  sync_team();
 #if CLUSTER > 1
+  if (threadIdx.x < 2) klab::mbarrier_init(shared.all_received + threadIdx.x, CLUSTER);
+  sync_team();
   return klab::cluster_map(&shared, 0)->task;
 #else
+  sync_team();
   return shared.task;
 #endif
 }
@@ -46,9 +46,10 @@ __device__ __forceinline__ void apply_panels(Shared& shared, Strip& strip, const
   }
 }
 
-// `counters` starts as zeros: the ticket counter, then each matrix's progress. `group` matrices advance together.
-TEAM_KERNEL qr_dataflow(const float* a, long long matrix_stride, long long row_stride, long long column_stride,
-                        float* h, float* tau, void* panel_words, int words_per_matrix, int* counters, int batch,
+// `counters` starts with `skip` zeros: the ticket counter, then each matrix's progress. Each matrix's panels follow.
+// `group` matrices advance together.
+TEAM_KERNEL qr_dataflow(const float* a, float* h, float* tau, int* counters, long long matrix_stride,
+                        long long row_stride, long long column_stride, int skip, int words_per_matrix, int batch,
                         int group, int m, int n) {
   extern __shared__ __align__(16) unsigned char memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
@@ -59,7 +60,8 @@ TEAM_KERNEL qr_dataflow(const float* a, long long matrix_stride, long long row_s
   const int in_group = task - group_start * strips, index = in_group / group_size;
   const long long matrix = group_start + in_group % group_size;
   const int first_column = index * WIDTH;
-  const Panels panels = {static_cast<unsigned*>(panel_words) + matrix * words_per_matrix, ceil_div(m, CHUNK_ROWS)};
+  const Panels panels = {reinterpret_cast<unsigned*>(counters) + skip + matrix * words_per_matrix,
+                         ceil_div(m, CHUNK_ROWS)};
   int* progress = counters + 1 + matrix;
   h += matrix * m * n + first_column;
 

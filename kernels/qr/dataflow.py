@@ -1,5 +1,6 @@
 """One launch: each strip of 32 columns stays in registers while it is updated on tensor cores, then factored."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor
 from klab import cuda
 
 from .._linalg.batches import as_batch, ceil_div, in_parts, matrices_at_once
+from .._linalg.scratch import cleared_scratch
 from ._teams import WIDTH, choose_team, panel_words
 
 SPACE = {"warps": [2, 4, 8, 16], "slots": [2, 4, 8]}
@@ -28,33 +30,44 @@ def unsupported(case: Any, warps: int | None = None, slots: int | None = None) -
 
 @lru_cache(maxsize=1024)
 def _plan(
-    shape: tuple[int, int, int], contiguous_rows: bool, device: torch.device, warps: int | None, slots: int | None
-) -> tuple[cuda.Kernel, int, int, int, int, int]:
+    shape: torch.Size,
+    strides: tuple[int, ...],
+    dtype: torch.dtype,
+    device: torch.device,
+    warps: int | None,
+    slots: int | None,
+) -> Callable[[Tensor, Tensor, Tensor], None]:
     batch, m, n = shape
-    team = choose_team(m, cuda.card(device), warps, slots)
+    card = cuda.card(device)
+    team = choose_team(m, card, warps, slots)
     if team is None:
         raise ValueError(f"{m} rows do not fit in the registers of one team on this card")
     strips = ceil_div(n, WIDTH)
     words = panel_words(m, min(strips - 1, ceil_div(m, WIDTH)))
-    kernel, at_once = (
-        team.kernel(_SOURCE, "qr_dataflow", contiguous_rows),
-        matrices_at_once(batch, 4 * m * n, 4 * words),
-    )
-    return kernel, strips * team.cluster, team.threads, team.shared_bytes, words, at_once
+    at_once = matrices_at_once(batch, 4 * m * n, 4 * words)
+
+    def factor_parts(*tensors: Tensor) -> None:
+        for part, h, tau in in_parts(at_once, *tensors):
+            _plan(part.shape, strides, dtype, device, warps, slots)(part, h, tau)
+
+    if at_once < batch:
+        return factor_parts
+    skip, new_scratch = cleared_scratch(batch + 1, batch * words)
+    scalars = (*strides, skip, words, batch, min(_GROUP, batch), m, n)
+    kernel = team.kernel(_SOURCE, "qr_dataflow", strides[2] == 1)
+    # A neighbour on the SM slows the serial chain. While the 2 + strips / 10 teams that keep a matrix's chain fed have
+    # an SM each, every block asks for so much shared memory that no other fits beside it.
+    alone = batch * team.cluster * (20 + strips) <= 10 * card.sm_count
+    shared = max(team.shared_bytes, card.shared_per_sm // 2 * alone)
+    launch = kernel.prepare(batch * strips * team.cluster, team.threads, *scalars, shared=shared)
+    return lambda matrices, h, tau: launch(matrices, h, tau, new_scratch(matrices))
 
 
 def run(a: Tensor, *, warps: int | None = None, slots: int | None = None) -> tuple[Tensor, Tensor]:
     """A block has `warps` warps, each with at most `slots` × 16 rows; taller matrices take a cluster of blocks."""
     matrices = as_batch(a)
-    batch, m, n = matrices.shape
+    batch, m, n = shape = matrices.shape
     h, tau = a.new_empty(batch, m, n), a.new_empty(batch, min(m, n))
     if batch and m and n:
-        plan = _plan((batch, m, n), a.stride(-1) == 1, a.device, warps, slots)
-        kernel, blocks, threads, shared, words, at_once = plan
-        panels = a.new_empty(at_once * words)
-        for part, part_h, part_tau in in_parts(at_once, matrices, h, tau):
-            count = part.shape[0]
-            counters = a.new_zeros(count + 1, dtype=torch.int32)
-            tensors: tuple[Any, ...] = (part, *part.stride(), part_h, part_tau, panels, words, counters)
-            kernel(count * blocks, threads, *tensors, count, min(_GROUP, count), m, n, shared=shared)
+        _plan(shape, matrices.stride(), a.dtype, a.device, warps, slots)(matrices, h, tau)
     return (h, tau) if matrices is a else (h.view(a.shape), tau.view(*a.shape[:-2], min(m, n)))

@@ -120,7 +120,7 @@ def test_groups_and_parts_of_a_batch_change_no_bit(device, monkeypatch):
     monkeypatch.setattr(dataflow, "_plan", dataflow._plan.__wrapped__)
     with cuda.observe() as launches:
         assert_same_bits(dataflow.run(a), whole)
-    assert len(launches) == 2
+    assert [launch.name for launch in launches].count("qr_dataflow") == 2
 
 
 @pytest.mark.parametrize(
