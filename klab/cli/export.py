@@ -32,7 +32,9 @@ Gpu = Annotated[
 ]
 Launch = Annotated[
     Literal["current", "default", "torch"] | None,
-    typer.Option(help="Launch CUDA C++ on torch's current stream, on the default one, or through torch."),
+    typer.Option(
+        help="Launch CUDA C++ on torch's current stream, on the default one, or through torch.", case_sensitive=False
+    ),
 ]
 Budget = Annotated[
     float,
