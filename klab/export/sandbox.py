@@ -12,9 +12,10 @@ from typing import Any
 
 from klab import cuda
 from klab.catalog import declarations
-from klab.cuda.cache import digest
-from klab.cuda.nvrtc_compiler import _load_nvrtc
+from klab.cuda.cache import cached, digest
+from klab.cuda.nvrtc_compiler import _cuda_include_dirs, _load_nvrtc
 from klab.export.output import write
+from klab.export.python.finding import RUNTIME
 
 _ABSENT = ("klab", "cupy", "cupyx", "cupy_backends")
 
@@ -32,9 +33,23 @@ def load(
         exec(compile(ast.Module([statement], []), file, "exec", dont_inherit=True), vars(module))
         if "__changed__" in around and isinstance(statement, ast.Assign | ast.AnnAssign):
             _change_sizes(vars(module), declarations.bound_names(statement), around["__changed__"])
+    if compiler := launcher.get("compile_cubin"):
+        setattr(module, compiler, with_cache(getattr(module, compiler), getattr(module, launcher["CUDA_SOURCES"])))
     if launcher and on_cpu:
         _launch_on_cpu({own: getattr(module, name) for own, name in launcher.items()}, path.with_suffix(".compiled"))
     return module
+
+
+def with_cache(compile_cubin: Callable[..., bytes], sources: dict[str, str]) -> Callable[..., bytes]:
+    """The file's own compiler. Without a cache, each of the check's many workers would compile everything again."""
+
+    def compiled(file: str, name: str, defines: dict[str, Any], arch: int) -> bytes:
+        compiler = (_load_nvrtc()[1], _cuda_include_dirs(), (RUNTIME / "compiling.py").read_bytes())
+        key = (compiler, sources, file, name, defines, arch)
+        cubin, _ = cached(name, ".cubin", key, lambda: (compile_cubin(file, name, defines, arch), ""))
+        return cubin.read_bytes()
+
+    return compiled
 
 
 def _change_sizes(names: dict[str, Any], assigned: set[str], changed: Callable[[str, Any], Any]) -> None:

@@ -1,5 +1,6 @@
 """The launcher of an exported file: against a pretended driver anywhere, and in a CUDA graph on a GPU."""
 
+import itertools
 import json
 import runpy
 import shutil
@@ -12,6 +13,8 @@ from pathlib import Path
 
 import pytest
 from export_support import bundled
+
+from klab.export.sandbox import with_cache
 
 HERE = Path(__file__).parent
 SOURCE = """
@@ -76,6 +79,15 @@ def expected_launch(launch, gpu=0, stream=77, cooperative=0, other=0):
     # As a double, the first of these is a signalling NaN.
     scalars = struct.unpack("<3Q", struct.pack("<qf4xi4x", -(1 << 52) + 5, 1.5, -3))
     return [gpu, gpu, 2, 3, 1, 32, 1, 1, 60_000, stream * (launch != "default"), cooperative, "x", other, *scalars]
+
+
+def test_the_check_compiles_again_only_what_differs(tmp_path, monkeypatch):
+    pytest.importorskip("cuda.bindings")
+    monkeypatch.setenv("KLAB_CACHE_DIR", str(tmp_path))
+    builds = list(itertools.product(("one", "two"), ("a.cu", "b.cu"), "fg", ({"N": 1}, {"N": 2}), (80, 90)))
+    numbers = itertools.count()
+    cubins = [with_cache(lambda *_: bytes([next(numbers)]), {"a.cu": text})(*build) for text, *build in builds * 2]
+    assert cubins == [bytes([number]) for number in range(len(builds))] * 2
 
 
 @pytest.mark.gpu

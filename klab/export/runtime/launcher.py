@@ -81,8 +81,9 @@ class Kernel:
                 loaded = self._loaded[device]
                 buffer = _packed(loaded, (*tensors, *scalars), device)
                 current_device = torch._C._cuda_getDevice if torch.cuda.device_count() > 1 else None
+                slots = memoryview(buffer.values).cast("B").cast("Q")  # quicker to write to than a ctypes array
                 enqueue = enqueuer(loaded, buffer, geometry)
-                per_thread.prepared = device.index, len(tensors), buffer.values, enqueue, current_device
+                per_thread.prepared = device.index, len(tensors), slots, enqueue, current_device
 
         return (lambda *tensors: None) if 0 in geometry[0] else launch
 
