@@ -39,15 +39,12 @@ __device__ __forceinline__ void factor_strip(float (&x)[STRIP], float4 (&posted)
   }
 }
 
-constexpr int FACTORING = 1, FIRST_STRIP_DONE = 2;  // named barriers
-
-// With `nothing`, four blocks of room are enough. With `announced`, warp 0 must wait at each finished strip's barrier.
-enum class Keep { nothing, corner, announced };
-
-// Warps 1 to 3 factor the first `strips` strips into `square`, once all four have posted the first. Each repeats the
-// block on the diagonal beside its own rows, and so needs nothing from the others within a strip.
-template <Keep KEEP>
-__device__ __forceinline__ void factor_diagonal(Tile& tile, Square& square, Block* corner, int strips) {
+// Factors the first `strips` strips into `square`, once the first is posted. Warps 1 to 3 each repeat the block on the
+// diagonal beside their own rows, and so need nothing from each other within a strip. Warp 0 is free, and calls
+// `finished(strip)` as each appears in `corner`. Without KEEP_CORNER, four blocks of room are enough.
+template <bool KEEP_CORNER, class Callback>
+__device__ __forceinline__ void factor_diagonal(Tile& tile, Square& square, Block* corner, int strips,
+                                                Callback finished) {
   __shared__ float4 posted[3][3][STRIP];
   const int warp = warp_index(), line = threadIdx.x & 15;
   const bool on_diagonal = !(threadIdx.x & 16);
@@ -55,7 +52,7 @@ __device__ __forceinline__ void factor_diagonal(Tile& tile, Square& square, Bloc
   for (int strip = 0;; ++strip) {
     const int row = STRIP * (on_diagonal ? strip : warp) + line;
     const bool works = warp > strip || warp == 3, keeps = on_diagonal ? warp == 3 : warp > strip;
-    Block* blocks = corner + (KEEP == Keep::nothing ? 0 : Corner::start_of(strip));
+    Block* blocks = corner + (KEEP_CORNER ? Corner::start_of(strip) : 0);
     float x[STRIP];
     if (works) {
       uint4 pieces[4];
@@ -66,12 +63,12 @@ __device__ __forceinline__ void factor_diagonal(Tile& tile, Square& square, Bloc
       for (int piece = 0; piece < 4; ++piece) {
         const float* four = x + 4 * piece;
         if (keeps && !on_diagonal) blocks[warp - strip][piece][line] = pieces[piece];
-        if (KEEP != Keep::nothing && keeps && on_diagonal)
+        if (KEEP_CORNER && keeps && on_diagonal)
           reinterpret_cast<float4&>(blocks[0][piece][line]) = make_float4(four[0], four[1], four[2], four[3]);
       }
     }
-    if (KEEP == Keep::announced) klab::barrier_arrive(FIRST_STRIP_DONE + strip, THREADS);
-    klab::barrier_sync(FACTORING, THREADS - 32);
+    __syncthreads();
+    if (warp == 0) finished(strip);
     const bool more = strip + 1 < strips;
     if (more && warp > strip) {
       SplitTile left;
@@ -81,7 +78,7 @@ __device__ __forceinline__ void factor_diagonal(Tile& tile, Square& square, Bloc
       square.post(tile, strip + 1);
     }
     if (keeps) square.write(row, strip, x);
+    __syncthreads();
     if (!more) break;
-    klab::barrier_sync(FACTORING, THREADS - 32);
   }
 }

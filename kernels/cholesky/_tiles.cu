@@ -120,17 +120,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   // A release waits for memory, so it is left to the warp that has no part in factoring.
   if (threadIdx.x == 0) klab::store_release(published.progress + i, (has_diagonal ? i : j) + 1);
   if (has_diagonal) {
-    if (warp_index()) {
-      factor_diagonal<Keep::announced>(diagonal, diagonal_square, corner.blocks, STRIPS);
-    } else {
-#pragma unroll 1
-      for (int strip = 0; strip < STRIPS; ++strip) {
-        __syncwarp();
-        klab::barrier_sync(FIRST_STRIP_DONE + strip, THREADS);
-        if (sends_corner) SentCorner{corners + i}.send(corner, strip);
-      }
-    }
-    __syncthreads();
+    factor_diagonal<true>(diagonal, diagonal_square, corner.blocks, STRIPS, [&](int strip) {
+      if (sends_corner) SentCorner{corners + i}.send(workspace.last.corner, strip);
+    });
     Destination{l, n, top, top}.store(Finished<true>{diagonal_square, shared.scales});
     const int failed_at = diagonal_square.first_failure(n - top);
     if (failed_at && threadIdx.x == 0) report_failure(info + matrix, top + failed_at);

@@ -27,12 +27,10 @@ struct AlreadyHere {
 
 // Returns the first column whose pivot is not positive, counted from 1 within the matrix, or else 0.
 __device__ __forceinline__ int factor_and_store(Tile& tile, Workspace& workspace, const Destination& to) {
-  constexpr Keep KEEP = TILES == 2 ? Keep::corner : Keep::nothing;
-  const int columns = min(to.n - to.left, TILE);
+  const int columns = min(to.n - to.left, TILE), strips = (columns + STRIP - 1) / STRIP;
   workspace.square.post(tile, 0);
   __syncthreads();
-  if (warp_index()) factor_diagonal<KEEP>(tile, workspace.square, workspace.corner.blocks, (columns + STRIP - 1) / STRIP);
-  __syncthreads();
+  factor_diagonal<TILES == 2>(tile, workspace.square, workspace.corner.blocks, strips, [](int) {});
   to.store(Finished<true>{workspace.square, workspace.scales[to.left / TILE]});
   const int failed_at = workspace.square.first_failure(columns);
   return failed_at ? to.left + failed_at : 0;
