@@ -9,10 +9,10 @@ import torch
 from klab.records.checks import Probe
 from klab.worker.subject import Inputs
 from klab.worker.tensors import overlap, refilled, tensors_in
+from klab.worker.timing import keep_gpu_busy
 from klab.worker.trial import Finding, Prints, Trial, prints
 
 _POOLED_STREAMS = 32  # torch hands out this many of each priority, in turn
-_CYCLES_PER_S = 2e9
 
 
 def current_stream(trial: Trial) -> None:
@@ -78,7 +78,7 @@ def _callers_stream() -> torch.cuda.Stream:
 
 
 def _stall(trial: Trial) -> None:
-    torch.cuda._sleep(int(min(0.025 + 2 * trial.least_cost_s, 0.06) * _CYCLES_PER_S))
+    keep_gpu_busy(min(0.025 + 2 * trial.least_cost_s, 0.06))
 
 
 def _spoil(output: Any, inputs: Inputs) -> None:

@@ -148,7 +148,7 @@ class Stopwatch:
         for event in (start, end):
             event.record(stream)  # an event is created when first recorded, which must not be timed
         if clock == "device" and not self._waits:
-            _keep_gpu_busy(2e-4 if graph else 1e-3 + 2 * self._last["host_s"] * self.calls)
+            keep_gpu_busy(2e-4 if graph else 1e-3 + 2 * self._last["host_s"] * self.calls)
         self._prepare_cache()
         start.record(stream)
         if graph:
@@ -208,7 +208,7 @@ class Stopwatch:
     def _waits_for_gpu(self) -> bool:
         """A call that synchronises can be neither captured nor queued."""
         woke, call = torch.cuda.Event(), self._one_call()
-        _keep_gpu_busy(0.005 + 4 * self._last["host_s"])
+        keep_gpu_busy(0.005 + 4 * self._last["host_s"])
         woke.record()
         call()
         waited = woke.query()
@@ -235,7 +235,7 @@ def _fitting_calls(run: Callable[..., Any], inputs: Inputs, subject: Subject) ->
     return max(1, min(most, room, int(_LONGEST_SAMPLE_S[device.type] / seconds)))  # a slow call needs no company
 
 
-def _keep_gpu_busy(seconds: float) -> None:
+def keep_gpu_busy(seconds: float) -> None:
     torch.cuda._sleep(int(min(seconds, _LONGEST_SLEEP_S) * _SLEEP_CYCLES_PER_S))
 
 
