@@ -56,8 +56,9 @@ def _plan(
     scalars = (*strides, skip, words, batch, min(_GROUP, batch), m, n)
     kernel = team.kernel(_SOURCE, "qr_dataflow", strides[2] == 1)
     # A neighbour on the SM slows the serial chain. While the 2 + strips / 10 teams that keep a matrix's chain fed have
-    # an SM each, every block asks for so much shared memory that no other fits beside it.
-    alone = batch * team.cluster * (20 + strips) <= 10 * card.sm_count
+    # an SM each, every block asks for so much shared memory that no other fits beside it. A wide matrix's further
+    # strips are no part of the chain, and want the whole card.
+    alone = strips <= ceil_div(m, WIDTH) and batch * team.cluster * (20 + strips) <= 10 * card.sm_count
     shared = max(team.shared_bytes, card.shared_per_sm // 2 * alone)
     launch = kernel.prepare(batch * strips * team.cluster, team.threads, *scalars, shared=shared)
     return lambda matrices, h, tau: launch(matrices, h, tau, new_scratch(matrices))
