@@ -44,9 +44,14 @@ class Axis:
         return (self.phase_taps - 1) * self.dilation // gcd(self.stride, self.dilation)
 
     @property
+    def leftmost(self) -> int:
+        """The lowest offset of any tap."""
+        return -(((self.k - 1) * self.dilation - self.padding) // self.stride)
+
+    @property
     def halo(self) -> int:
         """How far apart the inputs of one place lie, over all its phases."""
-        return ((self.k - 1) * self.dilation - self.padding) // self.stride - -self.padding // self.stride
+        return -(-self.padding // self.stride) - self.leftmost
 
 
 @dataclass(frozen=True)

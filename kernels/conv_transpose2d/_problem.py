@@ -18,6 +18,8 @@ Pair = int | Sequence[int]
 # All that a plan depends on: x's layout and device, the shapes and dtypes of weight and bias, and the options.
 Key = tuple[Any, ...]
 
+NEEDS_TF32 = "its float32 products are TF32, which the cuDNN setting forbids"
+
 
 def tf32_allowed() -> bool:
     return torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
@@ -43,6 +45,8 @@ class Plan(NamedTuple):
     # A kernel that first rewrites the weights, and the words that it writes.
     packing: Launch | None = None
     packed_words: int = 0
+    # Zeroed words that the main kernel takes after y, if it takes any; none is a null pointer.
+    counters: int | None = None
 
 
 def execute(
@@ -63,7 +67,10 @@ def execute(
         kernel(grid, block, original, weight, *sizes)
     kernel, grid, block, sizes, shared = plan.main
     y = x.new_empty(plan.output_shape)
-    kernel(grid, block, x, weight, None if bias is None else bias.contiguous(), y, *sizes, shared=shared)
+    tensors = [x, weight, None if bias is None else bias.contiguous(), y]
+    if plan.counters is not None:
+        tensors.append(x.new_zeros(plan.counters, dtype=torch.int32) if plan.counters else None)
+    kernel(grid, block, *tensors, *sizes, shared=shared)
     return y
 
 

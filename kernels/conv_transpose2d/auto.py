@@ -1,23 +1,30 @@
-"""stencil for few channels, implicit_gemm for many, and torch where neither of them would win."""
+"""stencil for few channels, wgmma or implicit_gemm for many, and torch where none of them would win."""
 
+from math import gcd
 from typing import Any
 
 import torch
 
 from klab import cuda
 
-from .._conv.launching import ceil_div
+from .._conv.launching import VECTOR_BYTES, ceil_div
 from ._geometry import Layer
 from ._problem import tf32_allowed
-from ._tiling import choose
+from ._strips import choose as choose_strips
+from ._tiling import choose as choose_tiling
 from .stencil import beyond_registers
 
 _FREE_PRODUCTS = 16  # an output; they hide behind its store
 _TENSOR_CORE_GAIN = 6
 _MOST_STENCIL_INPUTS = 16  # channels; a thread waits for each in turn
 _LONGEST_LONELY_SUM = 32  # stages
-_HEAVY_FLOPS = 2e10
+_HEAVY_FLOPS = 1.2e10
 _HEAVY_FLOPS_AN_ELEMENT = 2000
+_NARROWEST_STRIP = 8  # columns; narrower images are mostly the zeros between them
+_NARROWEST_PRODUCT = 32  # channels; below that, a team waits longer for its inputs than it multiplies
+_MOST_STEP_TAPS = 32  # with more, only narrow products have room for their weights
+_MOST_STORES_A_RUN = 2  # more would each fill only part of their sectors
+_PRODUCTS_THAT_HIDE_STORES = 1024  # an output
 
 
 def route(case: Any) -> str:
@@ -27,12 +34,17 @@ def route(case: Any) -> str:
         return "stencil"  # a group has too few channels for tensor cores
     if not (narrow or tf32_allowed()):
         return "torch"  # the cuDNN setting forbids TF32
-    tiling = choose(layer, dtype.itemsize, card) if card.arch >= 80 else None
+    if _is_matrix_product(layer) and not bias:
+        return "torch"  # cuDNN needs no change of layout for one tap
+    tiling = choose_tiling(layer, dtype.itemsize, card) if card.arch >= 80 else None
+    lonely = tiling is not None and tiling.blocks < card.sm_count and tiling.stages > _LONGEST_LONELY_SUM
+    if card.arch == 90 and _suits_wgmma(layer, dtype.itemsize, card, lonely):
+        return "wgmma"  # a group has enough channels for Hopper's tensor cores
     if narrow and bias:  # torch rounds before it adds the bias, which misses the gate
         return "implicit_gemm" if tiling else "direct"
     if tiling is None:
         return "torch"  # no tile of the implicit GEMM fits this GPU
-    if tiling.blocks < card.sm_count and tiling.stages > _LONGEST_LONELY_SUM:
+    if lonely:
         return "torch"  # the sums are long, and too few to fill the GPU
     # From Hopper on, cuDNN has faster products than mma.sync. Its strided float32 kernels gain too little from them.
     if card.arch >= 90 and _is_heavy(layer) and (narrow or layer.rows.stride == layer.columns.stride == 1):
@@ -40,12 +52,35 @@ def route(case: Any) -> str:
     return "implicit_gemm"  # a group has enough channels for tensor cores
 
 
+def _suits_wgmma(layer: Layer, item_bytes: int, card: cuda.Card, lonely: bool) -> bool:
+    columns = layer.columns
+    stores = 2 * columns.stride // gcd(columns.outputs, 2 * columns.stride, VECTOR_BYTES // item_bytes)
+    if columns.size < _NARROWEST_STRIP or (
+        stores > _MOST_STORES_A_RUN and _products_an_output(layer) < _PRODUCTS_THAT_HIDE_STORES
+    ):
+        return False
+    strips = choose_strips(layer, item_bytes, columns.size, card)
+    if strips is None or strips.step_taps > _MOST_STEP_TAPS:
+        return False
+    return not lonely or strips.outs >= _NARROWEST_PRODUCT
+
+
+def _is_matrix_product(layer: Layer) -> bool:
+    return layer.groups == 1 and all(
+        (axis.k, axis.stride, axis.size) == (1, 1, axis.outputs) for axis in (layer.rows, layer.columns)
+    )
+
+
+def _products_an_output(layer: Layer) -> int:
+    return layer.group_in * layer.rows.phase_taps * layer.columns.phase_taps
+
+
 def _is_heavy(layer: Layer) -> bool:
     return layer.flops >= max(_HEAVY_FLOPS, _HEAVY_FLOPS_AN_ELEMENT * layer.activations)
 
 
 def _has_few_channels(layer: Layer, item_bytes: int) -> bool:
-    if layer.group_in * layer.rows.phase_taps * layer.columns.phase_taps <= _FREE_PRODUCTS:
+    if _products_an_output(layer) <= _FREE_PRODUCTS:
         return True
     step = 32 // item_bytes
     padded = step * ceil_div(layer.group_in, step) * 16 * ceil_div(layer.group_out, 16)

@@ -22,14 +22,14 @@ template <int Taps, int Stride, int Dilation> struct Axis {
   }
 
   struct Phase {
-    int taps, first_offset;
+    int taps, first_tap, first_offset;
   };
 
   static __device__ Phase of_phase(int wanted, int padding) {
-    Phase found = {0, 0};
+    Phase found = {0, Taps, 0};
     for (int tap = 0; tap < smaller(PERIOD, Taps); ++tap)
-      if (phase(tap, padding) == wanted) found = {ceil_div(Taps - tap, PERIOD), offset(tap, padding)};
-    return {PHASES_ALIKE ? PHASE_TAPS : found.taps, found.first_offset};
+      if (phase(tap, padding) == wanted) found = {ceil_div(Taps - tap, PERIOD), tap, offset(tap, padding)};
+    return {PHASES_ALIKE ? PHASE_TAPS : found.taps, found.first_tap, found.first_offset};
   }
 };
 

@@ -21,11 +21,11 @@ def run(
     groups: int = 1,
     dilation: Pair = 1,
 ) -> Tensor:
-    return execute(_plan, (), x, weight, bias, stride, padding, output_padding, groups, dilation)
+    return execute(plan, (), x, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
 @lru_cache(PLANS_KEPT)
-def _plan(key: Key) -> Plan:
+def plan(key: Key) -> Plan:
     p = Problem.of(key)
     shape = p.layer.output_shape
     taps = [size for a in (p.layer.rows, p.layer.columns) for size in (a.k, a.stride, a.padding, a.dilation)]

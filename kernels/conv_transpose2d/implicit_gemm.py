@@ -10,18 +10,17 @@ from klab import cuda
 
 from .._conv.families import ITEM_BYTES
 from .._conv.launching import PLANS_KEPT, Launch
-from ._problem import Key, Pair, Plan, Problem, execute, tf32_allowed
+from ._problem import NEEDS_TF32, Key, Pair, Plan, Problem, execute, tf32_allowed
 from ._tiling import choose
 
 SPACE = {"warps": [4, 8], "pixels": [32, 64], "depth": [1, 2, 4]}
 
-_NEEDS_TF32 = "its float32 products are TF32, which the cuDNN setting forbids"
 _TOO_LARGE = "one step of its taps or their inputs does not fit in a block"
 
 
 def unsupported(case: Any, warps: int, pixels: int, depth: int, columns: int) -> str | None:
     if case.dtype == "float32" and not tf32_allowed():
-        return _NEEDS_TF32
+        return NEEDS_TF32
     return (
         None if choose(case.layer(), ITEM_BYTES[case.dtype], cuda.card(), warps, pixels, depth, columns) else _TOO_LARGE
     )
@@ -44,14 +43,14 @@ def run(
 ) -> Tensor:
     """`warps` and `columns` a block, `pixels` a warp, `depth` × 32 bytes of channels a stage. 0 is automatic."""
     if x.dtype is torch.float32 and not tf32_allowed():
-        raise ValueError(f"implicit_gemm cannot take this layer: {_NEEDS_TF32}")
+        raise ValueError(f"implicit_gemm cannot take this layer: {NEEDS_TF32}")
     return execute(
-        _plan, (warps, pixels, depth, columns), x, weight, bias, stride, padding, output_padding, groups, dilation
+        plan, (warps, pixels, depth, columns), x, weight, bias, stride, padding, output_padding, groups, dilation
     )
 
 
 @lru_cache(PLANS_KEPT)
-def _plan(key: Key, warps: int, pixels: int, depth: int, columns: int) -> Plan:
+def plan(key: Key, warps: int, pixels: int, depth: int, columns: int) -> Plan:
     p = Problem.of(key)
     layer = p.layer
     t = choose(layer, p.x.dtype.itemsize, cuda.card(p.device), warps, pixels, depth, columns)
