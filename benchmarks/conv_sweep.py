@@ -1,6 +1,6 @@
-"""Checks and times the convolutions' variants and knobs in one process, beside torch and the floor.
+"""Checks and times `auto` for the three convolutions, beside torch and the floor, and prints Markdown tables.
 
-    python benchmarks/conv_sweep.py [--seconds 40] [KERNEL...]
+    python benchmarks/conv_sweep.py [--knobs] [--seconds 60] [KERNEL...]
 
 Times are device times: L2 is flushed, then calls on distinct inputs are replayed as a CUDA graph. The floor is
 torch.neg on the same bytes. Without a GPU the cases shrink and are only checked.
@@ -18,7 +18,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from math import ceil
 from pathlib import Path
@@ -28,7 +28,7 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from klab import cuda
+from klab import cuda, ops
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILDER = """
@@ -39,7 +39,10 @@ for build in pickle.load(sys.stdin.buffer):
         cuda.build(*build)
 """
 ROTATED_BYTES = 256 << 20
-REPLAYS = 7
+RESERVED_BYTES = 12 << 30
+REPLAYS = 5
+TURNS = 3
+HEAD_START_CYCLES = 400_000
 GPU = torch.cuda.is_available()
 
 
@@ -47,7 +50,7 @@ GPU = torch.cuda.is_available()
 class Row:
     kernel: str
     case: Any
-    candidates: list[str]
+    candidates: list[str] = field(default_factory=list)
 
 
 def module(kernel: str, name: str) -> Any:
@@ -61,32 +64,32 @@ def sweep(variant: str, **space: list[Any]) -> list[str]:
 
 def causal_conv1d_rows() -> Iterator[tuple[Any, list[str]]]:
     spec = module("causal_conv1d", "spec")
+    usual, odd, short, long = (4, 2560, 2048), (4, 2560, 2047), (256, 2048, 37), (1, 4, 1 << 22)
+    last, silu = {"layout": "channel-last"}, {"activation": "silu"}
+    every_option = {**silu, "states": True, "seq_idx": True}
+    classes: list[tuple[tuple[int, int, int], dict[str, Any]]] = [
+        *((shape, {}) for shape in (odd, short, long)),
+        *((usual, options) for options in ({"width": 8}, {"sliced": True}, silu, every_option)),
+        *((usual, last | options) for options in ({}, {"width": 8}, silu, every_option)),
+    ]
     for dtype in ("float32", "bfloat16"):
         yield from ((replace(case, dtype=dtype), ["one_pass:threads=512"]) for case in spec.SUITE)
-    for dtype in ("bfloat16", "float32"):
-        case = partial(spec.Case, dtype=dtype)
-        usual = partial(case, 4, 2560, 2048)
-        for activation in ("none", "silu"):
-            yield usual(layout="channel-last", activation=activation, backward=True), sweep("one_pass", steps=[8, 16])
-        yield case(4, 2560, 2047, backward=True), ["one_pass:rounds=32"]
-        yield usual(activation="silu", backward=True), []
-        for shape in ((4, 2560, 2047), (256, 2048, 37), (1, 4, 1 << 22)):
-            yield case(*shape), []
-        for options in ({"width": 8}, {"sliced": True}, {"activation": "silu", "states": True, "seq_idx": True}):
-            yield usual(**options), []
-        for options in ({}, {"width": 8}, {"activation": "silu"}):
-            yield usual(layout="channel-last", **options), ["one_pass:steps=8"]
+        for backward in (False, True):
+            for shape, options in [(usual, {})] * backward + classes:
+                case = spec.Case(*shape, dtype=dtype, backward=backward, **options)
+                yield case, sweep("one_pass", rounds=[4, 16]) if backward else sweep("one_pass", threads=[128, 256])
+    yield from ((spec.Case(*odd, dtype="float16", backward=backward), []) for backward in (False, True))
 
 
 def cross_scan_conv_rows() -> Iterator[tuple[Any, list[str]]]:
     spec = module("cross_scan_conv", "spec")
-    yield from ((case, ["stencil:unit=lines"] if case.width < 32 else []) for case in spec.SUITE)
-    long_filter = ["stencil:rows=7", "stencil:threads=64", "stencil:threads=256"]
-    for k, candidates in ((7, long_filter), (5, ["stencil:unit=patches"]), (3, ["stencil:unit=lines"])):
-        for height, width in ((7, 7), (14, 14), (25, 42), (57, 61), (333, 257)):
-            yield spec.Case(ceil(2**18 / (height * width)), 64, height, width, k), candidates
-    yield spec.Case(4, 64, 200, 336, 7), []
-    yield from ((replace(case, dtype="bfloat16"), ["stencil:unit=lines"]) for case in spec.SUITE[:2])
+    units = sweep("stencil", unit=["staged", "patches", "lines"])
+    for dtype in ("float32", "bfloat16"):
+        yield from ((replace(case, dtype=dtype), units) for case in spec.SUITE)
+        for height, width in ((7, 7), (9, 13), (14, 14), (25, 42), (57, 61), (200, 336), (333, 257)):
+            batch = ceil(2**18 / (height * width))
+            yield from ((spec.Case(batch, 64, height, width, k, dtype), units) for k in (3, 7))
+    yield spec.Case(250, 64, 25, 42, 5, "float16"), units
 
 
 def conv_transpose2d_rows() -> Iterator[tuple[Any, list[str]]]:
@@ -138,7 +141,8 @@ def make_inputs(row: Row, device: str) -> tuple[Any, ...]:
         return module(row.kernel, "spec").inputs(row.case)
 
 
-def compile_all(rows: list[Row]) -> None:
+def builds_of(rows: list[Row]) -> list[tuple[Any, ...]]:
+    """The arguments of cuda.build for each kernel that these rows launch."""
     with cuda.observe() as launches:
         for row in rows:
             inputs = make_inputs(row, "meta")
@@ -146,7 +150,11 @@ def compile_all(rows: list[Row]) -> None:
                 with suppress(Exception):  # it fails again, and is reported, when its turn comes
                     bind(row, candidate)(*inputs)
     arch = cuda.card().arch
-    builds = list({repr(b): b for b in ((x.source, x.name, x.defines, arch) for x in launches)}.values())
+    return list({repr(b): b for b in ((x.source, x.name, x.defines, arch) for x in launches)}.values())
+
+
+def compile_all(rows: list[Row]) -> None:
+    builds = builds_of(rows)
     # Processes, since NVRTC gains little from threads; and bare ones, which need not import torch.
     count = min(16, len(os.sched_getaffinity(0)))
 
@@ -162,25 +170,50 @@ def flush_buffer() -> torch.Tensor:
     return torch.empty(ROTATED_BYTES, dtype=torch.uint8, device="cuda")
 
 
-def device_us(run: Callable[..., Any], input_sets: list[tuple[Any, ...]]) -> float:
-    run(*input_sets[0])
+@cache
+def reserve_memory() -> torch.cuda.CUDAGraph:
+    """Takes memory from the driver once, for inputs and for all graphs, which share the pool of the one returned.
+
+    Transfers are up to a sixth slower for a while after memory has gone to or from the driver.
+    """
+    size = min(RESERVED_BYTES, torch.cuda.mem_get_info()[0] // 3)
+    torch.empty(size, dtype=torch.uint8, device="cuda")
     graph = torch.cuda.CUDAGraph()
     graph.capture_begin()
+    torch.empty(size, dtype=torch.uint8, device="cuda")[:1].zero_()
+    graph.capture_end()
+    return graph
+
+
+def stopwatch(run: Callable[..., Any], input_sets: list[tuple[Any, ...]]) -> Callable[[], float]:
+    """A function that measures the median device time of a call, in µs."""
+    run(*input_sets[0])
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin(pool=reserve_memory().pool())
     try:
         outputs = [run(*inputs) for inputs in input_sets]
     finally:
         graph.capture_end()
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPLAYS)]
-    for start, end in events:
-        flush_buffer().zero_()
-        start.record()
-        graph.replay()
-        end.record()
-    torch.cuda.synchronize()
-    return statistics.median(1e3 * start.elapsed_time(end) for start, end in events) / len(outputs)
+
+    def median_us() -> float:
+        torch.cuda._sleep(HEAD_START_CYCLES)  # or the GPU would wait for the host inside the first span
+        for start, end in events:
+            flush_buffer().zero_()
+            start.record()
+            graph.replay()
+            end.record()
+        torch.cuda.synchronize()
+        return statistics.median(1e3 * start.elapsed_time(end) for start, end in events) / len(outputs)
+
+    return median_us
 
 
-def host_us(run: Callable[..., Any], inputs: tuple[Any, ...], calls: int = 50) -> float:
+def device_us(run: Callable[..., Any], input_sets: list[tuple[Any, ...]]) -> float:
+    return stopwatch(run, input_sets)()
+
+
+def host_us(run: Callable[..., Any], inputs: tuple[Any, ...], calls: int = 300) -> float:
     times: list[float] = []
     for _ in range(calls):
         started = time.perf_counter()
@@ -200,78 +233,99 @@ def copies(nbytes: int) -> int:
     return max(1, min(50, ROTATED_BYTES // nbytes)) if GPU else 1
 
 
-def floor_us(moved: int) -> float:
-    input_sets = [(torch.randn(moved // 8, device="cuda"),) for _ in range(copies(moved // 2))]
-    return min(device_us(torch.neg, input_sets) for _ in range(3))  # freshly mapped memory is slow for a while
+def floor_stopwatch(moved: int) -> Callable[[], float]:
+    return stopwatch(torch.neg, [(torch.randn(moved // 8, device="cuda"),) for _ in range(copies(moved // 2))])
 
 
-def measure(row: Row) -> str:
-    """One line: times over the floor, with WRONG or the error in place of a candidate that fails."""
-    spec, device = module(row.kernel, "spec"), "cuda" if GPU else "cpu"
-    inputs = make_inputs(row, device)
-    count = copies(sum(item.nbytes for item in inputs if isinstance(item, torch.Tensor)))
-    input_sets = [inputs, *(make_inputs(row, device) for _ in range(count - 1))]
-    cells, floor, passed = [], 0.0, None
+def lowest_in_turns(stopwatches: list[Callable[[], float]]) -> list[float]:
+    """Taking turns lets a slow spell of the card strike all alike."""
+    turns = [[median_us() for median_us in stopwatches] for _ in range(TURNS)]
+    return [min(times) for times in zip(*turns, strict=True)]
+
+
+def input_sets_of(row: Row) -> list[tuple[Any, ...]]:
+    first = make_inputs(row, "cuda" if GPU else "cpu")
+    count = copies(sum(item.nbytes for item in first if isinstance(item, torch.Tensor)))
+    return [first, *(make_inputs(row, "cuda") for _ in range(count - 1))]
+
+
+def measure(row: Row) -> dict[str, str]:
+    """The cells of one line, by heading."""
+    input_sets, runs = input_sets_of(row), [bind(row, candidate) for candidate in ("auto", *row.candidates)]
+    route = module(row.kernel, "auto").route(row.case)
+    shares = [gate_share(row, input_sets[0], run(*input_sets[0])) for run in runs]
+    cells = {"Route": f"`{route}`"}
     if GPU:
-        floor = floor_us(spec.cost(row.case)["bytes"])
-        cells.append(f"floor {floor:.1f} torch {device_us(bind(row, 'torch'), input_sets):.0f}")
-    for candidate in ("auto", *row.candidates):
-        label = candidate.rpartition(":")[2]
-        try:
-            run = bind(row, candidate)
-            output = run(*inputs)
-            if not (isinstance(output, torch.Tensor) and passed is not None and torch.equal(output, passed)):
-                if not (share := gate_share(row, inputs, output)) <= 1:
-                    cells.append(f"{label} WRONG {share:.2g}")
-                    continue
-                passed = output
-            if not GPU:
-                cells.append(f"{label} ok")
-            elif candidate == "auto":
-                time_us = device_us(run, input_sets)
-                route = module(row.kernel, "auto").route(row.case)
-                cells.append(f"{route} {time_us:.1f} = {time_us / floor:.3f} host {host_us(run, inputs):.1f}")
-            else:
-                cells.append(f"{label} {device_us(run, input_sets) / floor:.3f}")
-        except Exception as error:
-            cells.append(f"{label} {type(error).__name__}: {str(error).partition(chr(10))[0][:120]}")
-    return " | ".join(cells)
+        moved = module(row.kernel, "spec").cost(row.case)["bytes"]
+        floor, own, *others = lowest_in_turns([floor_stopwatch(moved), *(stopwatch(run, input_sets) for run in runs)])
+        times = {"klab": own, "torch": device_us(bind(row, "torch"), input_sets), "Floor": floor}
+        cells |= {f"{heading} (µs)": f"{time_us:,.1f}" for heading, time_us in times.items()}
+        cells["× floor"] = f"{own / floor:.2f}"
+        if others:
+            ratios = zip(row.candidates, others, strict=True)
+            cells["Knobs, × floor"] = "; ".join(f"`{name}` {time_us / floor:.2f}" for name, time_us in ratios)
+    wrong = [name for name, share in zip(("auto", *row.candidates), shares, strict=True) if not share <= 1]
+    return cells | {"Gate": f"WRONG: {', '.join(wrong)}" if wrong else f"{shares[0]:.0%}"}
 
 
-def main() -> None:
+def host_times() -> list[dict[str, str]]:
+    row = Row("causal_conv1d", module("causal_conv1d", "spec").SUITE[0])
+    inputs = make_inputs(row, "cuda")
+    calls = {"`auto`": bind(row, "auto"), "`klab.ops.causal_conv1d`": ops.causal_conv1d, "`torch`": bind(row, "torch")}
+    times = lowest_in_turns([partial(host_us, run, inputs) for run in calls.values()])
+    return [{"Call": name, "Host time (µs)": f"{time_us:.1f}"} for name, time_us in zip(calls, times, strict=True)]
+
+
+def table(lines: list[dict[str, str]]) -> str:
+    headings = list(dict.fromkeys(heading for cells in lines for heading in cells))
+    rule = ["--:" if heading.endswith("(µs)") or heading in ("× floor", "Gate") else "---" for heading in headings]
+    body = ("| " + " | ".join(cells.get(heading, "") for heading in headings) + " |" for cells in lines)
+    return "\n".join([f"| {' | '.join(headings)} |", f"|{'|'.join(rule)}|", *body])
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("kernels", nargs="*", metavar="KERNEL", help=f"any of {', '.join(ROWS)}; default: all")
-    parser.add_argument("--seconds", type=float, default=40, help="start no case after this long")
+    parser.add_argument("--knobs", action="store_true", help="also try other settings of the knobs")
+    parser.add_argument("--seconds", type=float, default=60, help="start no case after measuring for this long")
     options = parser.parse_args()
     if unknown := set(options.kernels) - set(ROWS):
         parser.error(f"unknown kernel {unknown.pop()}")
-    started = time.monotonic()
     # The kernels take turns, so that a short run still sees each one's first cases.
     turns = itertools.zip_longest(
-        *([Row(kernel, *row) for row in ROWS[kernel]()] for kernel in options.kernels or ROWS)
+        *(
+            [Row(kernel, case, candidates if options.knobs else []) for case, candidates in ROWS[kernel]()]
+            for kernel in options.kernels or ROWS
+        )
     )
     rows = [row for turn in turns for row in turn if row]
+    tables: dict[str, list[dict[str, str]]] = {row.kernel: [] for row in rows}
     if GPU:
-        compile_all(rows)
+        started = time.monotonic()
         torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
-        print(f"{cuda.card().name}; compiled in {time.monotonic() - started:.1f} s; µs, and candidates over the floor")
-    lines: dict[str, list[str]] = {}
+        reserve_memory()
+        compile_all(rows)
+        print(f"{cuda.card().name}, torch {torch.__version__}; compiled in {time.monotonic() - started:.0f} s\n")
+    started, done, failed = time.monotonic(), 0, 0
     try:
+        if GPU and "causal_conv1d" in tables:
+            tables["Host time of causal_conv1d"] = host_times()
         for row in itertools.takewhile(lambda _: time.monotonic() - started < options.seconds, rows):
             if not GPU:
                 row.case = module(row.kernel, "spec").cpu_sized(row.case)
             try:
-                line = measure(row)
+                cells = measure(row)
             except Exception as error:
-                line = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:120]}"
-            lines.setdefault(row.kernel, []).append(f"  {row.case}: {line}")
-            if GPU:
-                torch.cuda.empty_cache()
+                cells = {"Gate": f"{type(error).__name__}: {str(error).partition(chr(10))[0][:120]}"}
+            tables[row.kernel].append({"Case": str(row.case), **cells})
+            done, failed = done + 1, failed + (not cells["Gate"].endswith("%"))
     finally:
-        for kernel, of_kernel in lines.items():
-            print(kernel, *of_kernel, sep="\n")
-        print(f"{sum(map(len, lines.values()))} of {len(rows)} cases in {time.monotonic() - started:.0f} s")
+        for title, lines in tables.items():
+            if lines:
+                print(f"### {title}\n\n{table(lines)}\n")
+        print(f"{done} of {len(rows)} cases in {time.monotonic() - started:.0f} s; {failed} failed")
+    return int(failed > 0)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())
