@@ -11,6 +11,7 @@ from klab import cuda
 
 PLANS_KEPT = 4096
 VECTOR_BYTES = 16
+SHARED_BYTES = 48 << 10  # what a block can have on any GPU
 _C_TYPES = {torch.float32: "float", torch.float16: "__half", torch.bfloat16: "__nv_bfloat16"}
 _INT_LIMIT = 2**31 - 2**24  # leaves room for the threads that overshoot the end
 
@@ -23,7 +24,7 @@ class Launch(NamedTuple):
 
     kernel: cuda.Kernel
     grid: int
-    block: int | tuple[int, int]
+    block: int | tuple[int, ...]
     sizes: tuple[int, ...]
     shared: int = 0
 

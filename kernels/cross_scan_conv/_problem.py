@@ -20,9 +20,9 @@ Key = tuple[Any, ...]
 def execute(make_plan: Callable[..., Launch], x: Tensor, weight: Tensor, bias: Tensor | None, *knobs: Any) -> Tensor:
     weight, bias = packed_filter(weight, bias)
     key = (layout_of(x), weight.shape, weight.dtype, None if bias is None else bias.shape)
-    kernel, grid, block, sizes, _ = make_plan(key, *knobs)
+    kernel, grid, block, sizes, shared = make_plan(key, *knobs)
     y = torch.empty_like(x, memory_format=torch.contiguous_format)
-    kernel(grid, block, x, weight, bias, y, *sizes)
+    kernel(grid, block, x, weight, bias, y, *sizes, shared=shared)
     return y
 
 

@@ -75,7 +75,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) cross_scan_conv_lines(P
 
   float of_column[SIDE];
   if (busy) {
-    const Filter filter(weight, bias, patch.channel);
+    const Filter filter(LoadedFilter(weight, bias, patch.channel));
     float* of_row = of_rows[slot][line];
     if (may_wrap) filter_lines<true>(x, height, width, x_row, x_column, patch, line, filter, of_row, of_column);
     else filter_lines<false>(x, height, width, x_row, x_column, patch, line, filter, of_row, of_column);

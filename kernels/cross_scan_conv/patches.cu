@@ -119,7 +119,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) cross_scan_conv_patches
   if (patch.plane >= planes) return;
   const Cursor origin{x + (patch.image * x_batch + patch.channel * x_channel), x_row, STRIDED ? x_column : 1};
   const Plane plane(origin, patch, height, width);
-  const Filter filter(weight, bias, patch.channel);
+  const Filter filter(LoadedFilter(weight, bias, patch.channel));
 
   float sums[ROWS][COLUMNS];
   if (may_wrap) filter_patch<true>(plane, filter, sums);

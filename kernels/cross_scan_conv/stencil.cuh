@@ -19,13 +19,23 @@ constexpr int RADIUS = TAPS / 2;
       Index planes, Index channels, Index height, Index width, Index x_batch, Index x_channel, Index x_row,       \
       Index x_column
 
+// A filter as it lay in memory. It is widened only when used, so that its loads are not awaited before then.
+struct LoadedFilter {
+  Pack<WEIGHT, 1> taps[TAPS], bias;
+
+  __device__ __forceinline__ LoadedFilter(const WEIGHT* weights, const WEIGHT* biases, Index channel) {
+#pragma unroll
+    for (int k = 0; k < TAPS; ++k) taps[k] = load<1>(weights + channel * TAPS + k);
+    bias = biases ? load<1>(biases + channel) : Pack<WEIGHT, 1>{};
+  }
+};
+
 struct Filter {
   float taps[TAPS], bias;
 
-  __device__ __forceinline__ Filter(const WEIGHT* weights, const WEIGHT* biases, Index channel) {
+  __device__ __forceinline__ Filter(const LoadedFilter& loaded) : bias(loaded.bias[0]) {
 #pragma unroll
-    for (int k = 0; k < TAPS; ++k) taps[k] = read(weights + channel * TAPS + k);
-    bias = biases ? read(biases + channel) : 0.0f;
+    for (int k = 0; k < TAPS; ++k) taps[k] = loaded.taps[k][0];
   }
 
   // The residual, and each scan's middle tap and bias.

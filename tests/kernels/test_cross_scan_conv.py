@@ -1,10 +1,12 @@
 import random
+from math import gcd
 
 import pytest
 import torch
 
 from klab import cuda
 from klab.kernels.cross_scan_conv import naive, spec, stencil
+from klab.kernels.cross_scan_conv._tiling import Plane, tilings
 
 
 def passes(x, weight, bias, y):
@@ -30,10 +32,10 @@ def test_a_case_worked_by_hand(device, run):
     ("k", "dtype", "knobs", "heights", "widths"),
     [
         (3, "float32", {"rows": 4}, [4, 7, 30, 56], [32, 56, 512]),
-        (3, "float32", {"rows": 1}, [1, 2, 9], [1, 3, 9]),
-        (7, "float32", {"rows": 3}, [3, 4, 7, 14], [3, 5, 7, 13]),
+        (3, "float32", {"rows": 1, "unit": "patches"}, [1, 2, 9], [1, 3, 9]),
+        (7, "float32", {"rows": 3, "unit": "lines"}, [3, 4, 7, 14], [3, 5, 7, 13]),
         (7, "bfloat16", {"rows": 4, "unit": "patches"}, [4, 5, 14], [6, 10, 14]),
-        (5, "float16", {"rows": 2}, [2, 3, 17], [8, 24, 520]),
+        (5, "float16", {"rows": 2, "unit": "patches"}, [2, 3, 17], [8, 24, 520]),
         (11, "bfloat16", {"rows": 7}, [7, 8, 40], [9, 131]),
         (7, "float32", {}, [1, 2], [1, 2, 9]),
         (33, "float32", {}, [3, 20], [4, 21]),
@@ -47,6 +49,44 @@ def test_random_shapes_agree_with_the_four_scans(device, k, dtype, knobs, height
             inputs = draw_inputs(device, draw.randint(1, 3), draw.randint(1, 11), height, width, k, dtype)
             with cuda.checked():
                 assert passes(*inputs, stencil.run(*inputs, **knobs)), inputs[0].shape
+
+
+@pytest.mark.parametrize(
+    ("height", "width", "k", "dtype", "expected"),
+    [
+        (9, 13, 7, "bfloat16", "PLANES_FIRST"),
+        (16, 16, 5, "float16", "PADDING"),
+        (133, 257, 7, "float32", "PARTS"),
+        (25, 42, 3, "bfloat16", "ALIGNED"),
+        (1, 9, 1, "float32", "WIDTH"),
+    ],
+)
+def test_staged_planes_agree_with_the_four_scans(device, height, width, k, dtype, expected):
+    torch.manual_seed(0)
+    for channels in (1, 3 if height > 100 else 37):
+        inputs = draw_inputs(device, 2, channels, height, width, k, dtype)
+        with cuda.checked(), cuda.observe() as launches:
+            assert passes(*inputs, stencil.run(*inputs))
+        assert launches[0].name == "cross_scan_conv_staged" and launches[0].defines[expected]
+
+
+def test_every_tiling_covers_its_plane_and_leaves_no_halo_half_wrapped():
+    draw = random.Random(0)
+    for _ in range(30):
+        height, width, radius = draw.randint(3, 70), draw.randint(3, 70), draw.randint(0, 3)
+        found = list(tilings(Plane(height, width, radius, 2, gcd(width, 8))))
+        assert found
+        cuts = {cut for t in found for cut in ((height, t.rows, 1), (width, t.columns, t.aligned))}
+        for length, size, unit in cuts:
+            starts = [i * size - min(i, -length % size // unit) * unit for i in range(-(-length // size))]
+            assert starts[-1] + size == length
+            assert all(gap == 0 or gap >= radius for start in starts for gap in (start, length - start - size))
+
+
+def test_a_plane_too_wide_to_stage_is_read_directly():
+    with cuda.observe() as launches:
+        stencil.run(*draw_inputs("meta", 1, 1, 9, 9001, 7), unit="staged")
+    assert launches[0].name == "cross_scan_conv_lines"
 
 
 @pytest.mark.parametrize("run", [naive.run, stencil.run])
