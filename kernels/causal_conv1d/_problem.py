@@ -71,14 +71,17 @@ class Problem:
         _, dim, length = self.x.shape
         return (dim * length, 1, dim) if self.channel_last else (dim * length, length, 1)
 
-    def kernel(self, file: str, name: str, views: list[View], **defines: int) -> cuda.Kernel:
+    def index_type(self, views: list[View]) -> str:
         batch, dim, length = self.x.shape
+        return index_type(batch * dim * (length + self.width), *(view.span for view in views))
+
+    def kernel(self, file: str, name: str, views: list[View], **defines: int) -> cuda.Kernel:
         return cuda.kernel(
             Path(__file__).with_name(f"{file}.cu"),
             f"causal_conv1d_{name}",
             X=c_type(self.x.dtype),
             WEIGHT=c_type(self.weight_type),
-            INDEX=index_type(batch * dim * (length + self.width), *(view.span for view in views)),
+            INDEX=self.index_type(views),
             WIDTH=self.width,
             SILU=self.silu,
             STATES=self.states,

@@ -56,7 +56,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) causal_conv1d_any_width
       const bool is_output = mine >= 0 && mine < length && p.id(b, mine) >= 0;
       __syncthreads();
       grad_sum[threadIdx.x] =
-          is_output ? read(GRAD_Y.at(b, d, mine)) * activation_slope(filtered(p, b, d, mine)) : 0.0f;
+          is_output ? through_activation(read(GRAD_Y.at(b, d, mine)), filtered(p, b, d, mine)) : 0.0f;
       __syncthreads();
       for (Index fed = max(t, staged); fed < min(t + WIDTH, staged + THREADS); ++fed)
         if (p.id(b, fed) == p.id(b, t))

@@ -5,7 +5,7 @@
 // A vector that crosses the end of a row is filtered once for each row that it touches.
 //
 // No shared memory and no barriers. x may have any strides; define FLAT if it is contiguous, so that it is loaded
-// in the same vectors as y. WIDTH is unrolled, so wide filters go to any_width.cu.
+// in the same vectors as y. Rows that are not whole vectors go to staged.cu if they have options or many taps.
 #include "channel_first.cuh"
 
 struct Place {
@@ -23,13 +23,20 @@ template <bool FirstRow>
 __device__ __forceinline__ void filter_row(const Problem& p, const Steps<X, false>& steps, const Filter& filter,
                                            Place at, float (&sums)[VECTOR], X* final_states) {
   Window<false> window;
-  window.fill<FirstRow ? HALO : HALO + VECTOR>(p, steps, at.b, at.d, at.t);
+  State initial;
+  initial.fetch(p.initial, p, at.b, at.d, at.t == 0);
+  window.fill<FirstRow ? HALO : HALO + VECTOR>(p, steps, initial, at.b, at.t);
 #pragma unroll
   for (int i = 0; i < VECTOR; ++i) {
     const float sum = filtered(filter, window.x + i, window.id + i);
     sums[i] = FirstRow || at.t + i >= 0 ? sum : sums[i];
   }
-  if (at.t + VECTOR >= p.length) p.write_final_state(final_states, at.b, at.d);
+  if (!STATES || !final_states || at.t + VECTOR < p.length) return;
+  const int last = window.id[window.SIZE - 1];
+#pragma unroll
+  for (int i = 0; i < HALO; ++i)
+    write(final_states + p.state_offset(at.b, at.d, i - HALO),
+          window.id[VECTOR + i] == last && last >= 0 ? window.x[VECTOR + i] : 0.0f);
 }
 
 // Without the second bound, the compiler saves registers by starting the later loads late.
@@ -50,7 +57,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) causal_conv1d_channel_f
     if (!FLAT) steps[v].fetch(p.x.at(places[v].b, places[v].d), places[v].t, length, x_step);
   }
 #pragma unroll
-  for (int v = 0; v < VECTORS; ++v) filters[v] = load_filter(p, places[v].d);
+  for (int v = 0; v < VECTORS; ++v) filters[v] = load_filter(p, places[v].d).widened();
 
   // Filter and store.
 #pragma unroll
@@ -65,7 +72,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) causal_conv1d_channel_f
       if (++at.d == dim) at.d = 0, ++at.b;
       if (at.b == batch) break;
       if (!FLAT) steps[v].fetch(p.x.at(at.b, at.d), at.t, length, x_step);
-      filter_row<false>(p, steps[v], load_filter(p, at.d), at, sums, final_states);
+      filter_row<false>(p, steps[v], load_filter(p, at.d).widened(), at, sums, final_states);
     }
 #pragma unroll
     for (int i = 0; i < VECTOR; ++i) sums[i] = activated(sums[i]);

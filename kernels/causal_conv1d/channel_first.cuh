@@ -1,4 +1,4 @@
-// A thread's view of a row whose steps lie side by side: 16 bytes of its own, and the halo on either side.
+// A thread's view of a row whose steps lie side by side: VECTOR steps of its own, and the halo on either side.
 // The halo is loaded again, from the cache lines that the neighbouring threads are fetching.
 //
 // Define WHOLE: every row starts on 16 bytes and is a whole number of vectors, so no load needs more than one test.
@@ -6,8 +6,9 @@
 
 #include "window.cuh"
 
-constexpr int VECTOR = 16 / sizeof(X);
-constexpr int PIECE = smaller(VECTOR, power_of_two_from(HALO));  // the halo is loaded in pieces of this many steps
+static_assert(!STATES || (WHOLE && HALO <= VECTOR), "each state must belong to one vector");
+
+constexpr int PIECE = smaller(16 / sizeof(X), power_of_two_from(HALO));  // steps of the halo that one load takes
 constexpr int PIECES = ceil_div(HALO, PIECE);
 
 // Steps [t - HALO, t + VECTOR), and HALO more if Ahead; zeros outside the row.
@@ -55,26 +56,15 @@ template <bool Ahead> struct Window {
 
   // Only the first Early steps can lie before the row.
   template <int Early>
-  __device__ __forceinline__ void fill(const Problem& p, const Steps<X, Ahead>& steps, Index b, Index d, Index t) {
+  __device__ __forceinline__ void fill(const Problem& p, const Steps<X, Ahead>& steps, const State& initial, Index b,
+                                       Index t) {
     Steps<int, Ahead> ids;
     if (PACKED) ids.fetch(p.ids + b * p.length, t, p.length);
 #pragma unroll
     for (int i = 0; i < SIZE; ++i) {
-      x[i] = i < Early && t + i < HALO ? 0.0f : steps[i - HALO];
-      id[i] = PACKED ? ids[i - HALO] : 0;
+      const bool is_state = STATES && i < HALO && t == 0;
+      x[i] = is_state ? initial.steps[i < HALO ? i : 0][0] : i < Early && t + i < HALO ? 0.0f : steps[i - HALO];
+      id[i] = !PACKED ? 0 : is_state ? ids[0] : ids[i - HALO];
     }
-    if (!STATES || t >= HALO) return;
-#pragma unroll
-    for (int i = 0; i < Early; ++i)
-      if (t + i < HALO) x[i] = p.state(b, d, t + i - HALO), id[i] = p.id(b, 0);
   }
 };
-
-__device__ __forceinline__ Filter load_filter(const Problem& p, Index d) {
-  Filter filter;
-  const auto taps = load<WIDTH, WIDTH & -WIDTH>(p.weight + d * WIDTH);
-#pragma unroll
-  for (int k = 0; k < WIDTH; ++k) filter.taps[k] = taps[k];
-  filter.bias = p.bias ? read(p.bias + d) : 0.0f;
-  return filter;
-}

@@ -17,7 +17,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) causal_conv1d_channel_last
 
   const Window<HALO + STEPS> window(p, b, d, t);
   Filter filters[CHANNELS];
-  load_filters(p, d, filters);
+  LoadedFilters(p, d).widen(filters);
 
 #pragma unroll
   for (int i = 0; i < STEPS; ++i) {
@@ -29,9 +29,16 @@ extern "C" __global__ void __launch_bounds__(THREADS) causal_conv1d_channel_last
       for (int k = 0; k < WIDTH; ++k) inputs[k] = window.x[i + k][c];
       outputs[c] = activated(filtered(filters[c], inputs, window.id + i));
     }
-    const Channels narrowed = narrow<X, CHANNELS>(outputs);
+    const auto narrowed = narrow<X, CHANNELS>(outputs);
     if (t + i < length) store(y + ((b * length + t + i) * dim + d), narrowed);
   }
-  if (t + STEPS >= length)
-    for (int c = 0; c < CHANNELS; ++c) p.write_final_state(final_states, b, d + c);
+  if (!STATES || !final_states || t + STEPS < length) return;
+  const Window<WIDTH> last(p, b, d, length);
+#pragma unroll
+  for (int i = 0; i < HALO; ++i) {
+    const bool in_state = last.id[i] == last.id[HALO] && last.id[i] >= 0;
+#pragma unroll
+    for (int c = 0; c < CHANNELS; ++c)
+      write(final_states + p.state_offset(b, d + c, i - HALO), in_state ? last.x[i][c] : 0.0f);
+  }
 }

@@ -1,50 +1,162 @@
 // All gradients in one pass where channels lie side by side: reads x and grad_y once, and writes grad_x.
 //
-// A thread takes CHANNELS adjacent channels over a run of STEPS steps, `rounds` times. A block's x runs along the
-// channels and its y along the runs, on from one batch entry to the next; together its runs make a slab.
-// The activation's argument is computed again, the halo's too, so threads exchange nothing but their sums for the
-// filter. Those are added in a fixed order, here and in sum_slabs.cu, so the result is the same on every run.
+// Each row is cut into chunks of STEPS outputs. A thread slides along a run of `rounds` chunks of CHANNELS adjacent
+// channels, on from one batch entry to the next, and loads one chunk while it works on another. An input's gradient is
+// complete HALO outputs later, so the gradients that it stores start HALO steps earlier, and a row's chunks go on for
+// HALO steps beyond its end.
 //
-// Shared memory: CHANNELS × (WIDTH + 1) floats a thread. Blocks have up to THREADS threads.
+// A block's x runs along the channels and its y along the runs, which together make a slab. Threads exchange nothing
+// but their sums for the filter. Those are added in a fixed order, here and in sum_slabs.cu, so the result is the same
+// on every run.
+//
+// Defines:
+//   GRAD_ALIGNED  ALIGNED for grad_y
+//   PREFETCH      also ask for the chunk after the next, where the compiler would start its loads too late
+//   INTERLEAVED   the block's y takes the slab's chunks in turns, since too few channels leave a warp's loads far apart
+//
+// Shared memory: CHANNELS × (WIDTH + 1) floats for each of a block's THREADS threads.
 #include "channel_last.cuh"
 
-constexpr int STATE_RUNS = STATES ? ceil_div(HALO, STEPS) : 0;
+// Steps [t, t + STEPS), with zeros from `end` on.
+struct Chunk {
+  Channels<ALIGNED> x[STEPS] = {};
+  Channels<GRAD_ALIGNED> grad_y[STEPS] = {};
+  int id[STEPS] = {};
 
-extern "C" __global__ void __launch_bounds__(THREADS, 3) causal_conv1d_channel_last_backward(BACKWARD_PARAMETERS) {
-  const Problem p = PROBLEM;
-  const Index columns = blockDim.x * CHANNELS, across = (dim + columns - 1) / columns;
-  const Index slab = blockIdx.x / across, first_channel = blockIdx.x % across * columns;
-  const Index d = first_channel + threadIdx.x * CHANNELS;
-  const Index per_row = (length + STEPS - 1) / STEPS + STATE_RUNS;
-  const Index per_slab = rounds * blockDim.y, end = d < dim ? min(batch * per_row, (slab + 1) * per_slab) : 0;
+  __device__ __forceinline__ Chunk(const Problem& p, const View& of_y, Index b, Index d, Index t, Index end) {
+    load_steps(x, p.x, b, d, t, end);
+    load_steps(grad_y, of_y, b, d, t, end);
+    const int* ids = klab::computed_once(p.ids + (PACKED ? b * p.length + t : 0));
+#pragma unroll
+    for (int i = 0; i < STEPS; ++i)
+      if (PACKED && (unsigned INDEX)(t + i) < end) id[i] = ids[i];
+  }
+};
 
-  Filter filters[CHANNELS];
-  load_filters(p, d < dim ? d : 0, filters);
-  float sums[CHANNELS][WIDTH + 1] = {};
-  for (Index run = slab * per_slab + threadIdx.y; run < end; run += blockDim.y) {
-    const Index b = (unsigned INDEX)run / (unsigned INDEX)per_row, t = (run - b * per_row - STATE_RUNS) * STEPS;
-    Channels incoming[STEPS + HALO];
-    load_steps(incoming, GRAD_Y, b, d, t, length);
-    const Window<STEPS + 2 * HALO> window(p, b, d, t);
+// The last WIDTH inputs, oldest first, and what they have of their gradients so far.
+struct Recent {
+  float x[CHANNELS][WIDTH] = {}, of_inputs[CHANNELS][WIDTH] = {};
+  int id[WIDTH] = {};
 
-    float outgoing[STEPS][CHANNELS];
+  __device__ __forceinline__ void advance(const Channels<ALIGNED>& input, int input_id) {
+#pragma unroll
+    for (int k = 0; k < HALO; ++k) {
+      id[k] = id[k + 1];
+#pragma unroll
+      for (int c = 0; c < CHANNELS; ++c) x[c][k] = x[c][k + 1], of_inputs[c][k] = of_inputs[c][k + 1];
+    }
+    id[HALO] = input_id;
+#pragma unroll
+    for (int c = 0; c < CHANNELS; ++c) x[c][HALO] = input[c];
+  }
+
+  __device__ __forceinline__ Pack<X, CHANNELS> narrowed(int k) const {
+    float values[CHANNELS];
+#pragma unroll
+    for (int c = 0; c < CHANNELS; ++c) values[c] = of_inputs[c][k];
+    return narrow<X, CHANNELS>(values);
+  }
+};
+
+// Works through the HALO outputs before step t, and calls `finished` for each input whose gradient they complete.
+template <class Finished>
+__device__ __forceinline__ Recent approach(const Problem& p, const View& of_y, const Filter (&filters)[CHANNELS],
+                                           Index b, Index d, Index t, Finished finished) {
+  Channels<GRAD_ALIGNED> grad_y[larger(1, HALO)] = {};
+  load_steps(grad_y, of_y, b, d, t - HALO, p.length);
+  const Window<larger(1, 2 * HALO), 2 * HALO> window(p, b, d, t - HALO);
+  Recent recent;
+#pragma unroll
+  for (int i = -HALO; i < HALO; ++i) {
+    recent.advance(window.x[HALO + i], window.id[HALO + i]);
+    if (i < 0) continue;
+    const Output output(recent.id, (unsigned INDEX)(t - HALO + i) < p.length);
+#pragma unroll
+    for (int c = 0; c < CHANNELS; ++c) output.to_inputs(filters[c], recent.x[c], grad_y[i][c], recent.of_inputs[c]);
+    finished(recent, t - 2 * HALO + i);
+  }
+  return recent;
+}
+
+// The lanes share out the sectors of the block's channels, eight steps at a time.
+__device__ __forceinline__ void prefetch(const Problem& p, const View& of_y, Index b, Index first_channel, Index t,
+                                         Index end) {
+  const Index step = t + threadIdx.x % 8, d = first_channel + threadIdx.x / 8 * (8 * CHANNELS);
+  if (step < end && d < p.dim) klab::prefetch_l2(p.x.at(b, d, step)), klab::prefetch_l2(of_y.at(b, d, step));
+}
+
+// The states' steps are worked out apart, which keeps them out of the loop.
+__device__ __forceinline__ void differentiate_initial(const Problem& p, const View& of_y,
+                                                      const Filter (&filters)[CHANNELS], Index b, Index d,
+                                                      const X* grad_final, X* grad_initial) {
+  approach(p, of_y, filters, b, d, HALO, [&](const Recent& recent, Index t) {
+#pragma unroll
+    for (int c = 0; c < CHANNELS; ++c)
+      write(grad_initial + p.state_offset(b, d + c, t),
+            recent.of_inputs[c][0] + p.through_final_state(grad_final, b, d + c, t));
+  });
+}
+
+__device__ __forceinline__ void differentiate_final(const Problem& p, const View& of_y,
+                                                    const Filter (&filters)[CHANNELS], Index b, Index d,
+                                                    const X* grad_final, X* grad_x) {
+  Recent recent = approach(p, of_y, filters, b, d, p.length, [](const Recent&, Index) {});
+#pragma unroll
+  for (int k = 1; k < WIDTH; ++k) {
+    const bool in_state = recent.id[k] == recent.id[HALO] && recent.id[k] >= 0;
 #pragma unroll
     for (int c = 0; c < CHANNELS; ++c) {
-      float inputs[STEPS + 2 * HALO], of_outputs[STEPS + HALO], of_inputs[STEPS];
-#pragma unroll
-      for (int i = 0; i < STEPS + 2 * HALO; ++i) inputs[i] = window.x[i][c];
-#pragma unroll
-      for (int i = 0; i < STEPS + HALO; ++i) of_outputs[i] = incoming[i][c];
-      differentiate<STEPS>(filters[c], inputs, window.id, of_outputs, t, length, of_inputs, sums[c]);
-      differentiate_states<STEPS>(p, grad_final, grad_initial, b, d + c, t, of_inputs);
-#pragma unroll
-      for (int i = 0; i < STEPS; ++i) outgoing[i][c] = of_inputs[i];
+      const float of_state = read(grad_final + p.state_offset(b, d + c, k - WIDTH));
+      if (in_state) recent.of_inputs[c][k] += of_state;
     }
+    if (p.length + k >= WIDTH) store(grad_x + (((b + 1) * p.length + k - WIDTH) * p.dim + d), recent.narrowed(k));
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) causal_conv1d_channel_last_backward(BACKWARD_PARAMETERS) {
+  using Unsigned = unsigned INDEX;
+  const Problem p = PROBLEM;
+  const Unsigned columns = blockDim.x * CHANNELS, groups = (dim + columns - 1) / columns, slab = blockIdx.x / groups;
+  const Index first_channel = blockIdx.x % groups * columns, d = first_channel + threadIdx.x * CHANNELS;
+  const Index ordinary = STATES && grad_final ? max(Index(0), length - HALO) : length;  // steps not in the final state
+
+  const Unsigned per_row = (length + HALO + STEPS - 1) / STEPS, per_slab = rounds * blockDim.y;
+  Unsigned place = slab * per_slab + threadIdx.y * (INTERLEAVED ? 1 : rounds);
+  const Unsigned last = min(Unsigned(batch) * per_row, INTERLEAVED ? (slab + 1) * per_slab : place + rounds);
+  float sums[CHANNELS][WIDTH + 1] = {};
+#pragma unroll 1
+  while (place < last && d < dim) {
+    const Unsigned first = place % per_row, chunks = INTERLEAVED ? 1 : min(last - place, per_row - first);
+    const Index b = place / per_row, begin = first * STEPS, end = min(Index(begin + chunks * STEPS), length + HALO);
+    place += INTERLEAVED ? blockDim.y : chunks;
+
+    const LoadedFilters loaded(p, d);
+    Chunk next(p, GRAD_Y, b, d, begin, length);
+    Filter filters[CHANNELS];
+    loaded.widen(filters);
+    Recent recent = approach(p, GRAD_Y, filters, b, d, begin, [](const Recent&, Index) {});
+#pragma unroll 1
+    for (Index t = begin; t < end; t += STEPS) {
+      const Chunk chunk = next;
+      if (!INTERLEAVED) next = Chunk(p, GRAD_Y, b, d, t + STEPS, min(end, length));
+      if (PREFETCH && !INTERLEAVED) prefetch(p, GRAD_Y, b, first_channel, t + 2 * STEPS, min(end, length));
+      X* const outgoing = klab::computed_once(grad_x + ((long long)(b * length + t - HALO) * dim + d));
 #pragma unroll
-    for (int i = 0; i < STEPS; ++i) {
-      const Channels narrowed = narrow<X, CHANNELS>(outgoing[i]);
-      if (t + i >= 0 && t + i < length) store(grad_x + ((b * length + t + i) * dim + d), narrowed);
+      for (int i = 0; i < STEPS; ++i) {
+        recent.advance(chunk.x[i], chunk.id[i]);
+        const Output output(recent.id, t + i < length);
+#pragma unroll
+        for (int c = 0; c < CHANNELS; ++c) {
+          const float of_sum = output.to_inputs(filters[c], recent.x[c], chunk.grad_y[i][c], recent.of_inputs[c]);
+          output.to_filter(recent.x[c], of_sum, sums[c]);
+        }
+        const auto narrowed = recent.narrowed(0);
+        if (Unsigned(t + i - HALO) < ordinary) store(outgoing + (long long)i * dim, narrowed);
+      }
+      if (INTERLEAVED) break;
     }
+    if (STATES && grad_initial && begin == 0) differentiate_initial(p, GRAD_Y, filters, b, d, grad_final, grad_initial);
+    if (STATES && grad_final && end == length + HALO) differentiate_final(p, GRAD_Y, filters, b, d, grad_final, grad_x);
   }
 
   // Add up the block's sums.
@@ -55,11 +167,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 3) causal_conv1d_channel_l
 #pragma unroll
     for (int c = 0; c < CHANNELS; ++c) of_thread[k][thread * CHANNELS + c] = sums[c][k];
   __syncthreads();
-  for (int k = threadIdx.y; k <= WIDTH; k += blockDim.y) {
-    for (int column = threadIdx.x; column < columns && first_channel + column < dim; column += blockDim.x) {
-      float sum = 0.0f;
-      for (int row = 0; row < blockDim.y; ++row) sum += of_thread[k][row * columns + column];
-      FILTER_GRADIENTS.put(slab, k, first_channel + column, sum);
-    }
+#pragma unroll 1
+  for (int which = thread; which < (WIDTH + 1) * columns; which += THREADS) {
+    const int k = which >> (__ffs(columns) - 1), column = which & (columns - 1);
+    float sum = 0.0f;
+#pragma unroll 4
+    for (int row = 0; row < blockDim.y; ++row) sum += of_thread[k][row * columns + column];
+    if (first_channel + column < dim) FILTER_GRADIENTS.put(slab, k, first_channel + column, sum);
   }
 }

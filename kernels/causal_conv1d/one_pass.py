@@ -1,9 +1,11 @@
 """Reads x once and writes y once, in CUDA: the zeros before a row are selected in registers, never stored."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.guards import _empty_strided_cuda  # type: ignore[attr-defined]
 
 from .._conv.launching import VECTOR_BYTES, layout_of, packed_filter, require_shape
 from ._plans import backward_plan, forward_plan
@@ -26,7 +28,7 @@ def run(
     threads: int = 0,
     vectors: int = 1,
     steps: int = 0,
-    rounds: int = 8,
+    rounds: int = 0,
 ) -> Tensor | tuple[Tensor, ...]:
     """A thread takes `vectors` × 16 bytes of a channel-first x, or `steps` steps of a channel-last one; 0 chooses."""
     if grad_y is not None:
@@ -60,6 +62,44 @@ def run(
     return y, final_states
 
 
+def _for_one_layout(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Callable[..., Any]:
+    """`run` with its plan looked up beforehand, for klab.ops, which has already told its calls apart.
+
+    Every call must have this x's shape, strides, dtype and device, this weight's shape, and a bias if this one has.
+    The result takes the operator's arguments, of which the states and the ids must be None.
+    """
+    weight_type, bias_shape = weight.dtype, None if bias is None else bias.shape
+    launch, y_strides = forward_plan(
+        x.shape, x.stride(), x.dtype, 0, weight.shape, weight_type, bias_shape, activation, None, 0, 1, 0
+    )
+    shape, strides, dtype, device = tuple(x.shape), y_strides or x.stride(), x.dtype, x.get_device()
+    current_device = torch._C._cuda_getDevice if x.is_cuda else lambda: None
+
+    def call(x: Tensor, weight: Tensor, bias: Tensor | None, states: None, ids: None, activation: str | None) -> Any:
+        if (
+            (x.data_ptr() | weight.data_ptr()) % VECTOR_BYTES
+            or weight.dtype is not weight_type
+            or not weight.is_contiguous()
+            or (
+                bias is not None
+                and not (bias.dtype is weight_type and bias.shape == bias_shape and bias.is_contiguous())
+            )
+        ):
+            return run(x, weight, bias, activation)
+        if current_device() == device:
+            y = _empty_strided_cuda(shape, strides, dtype)  # as torch.compile's code does, past the dispatcher
+        else:
+            y = x.new_empty_strided(shape, strides)
+        launch(x, weight, bias, None, None, y, None)
+        return y
+
+    return call
+
+
+# klab.ops prefers this to `run`, so a copy of this file whose `run` differs must change or drop it.
+run.for_one_layout = _for_one_layout  # type: ignore[attr-defined]
+
+
 def backward(
     x: Tensor,
     weight: Tensor,
@@ -71,9 +111,9 @@ def backward(
     grad_final_states: Tensor | None = None,
     *,
     steps: int = 0,
-    rounds: int = 8,
+    rounds: int = 0,
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
-    """The gradients of x, weight, bias and initial_states. A thread takes up to `rounds` pieces of a channel."""
+    """The gradients of x, weight, bias and initial_states. A thread takes up to `rounds` pieces; 0 chooses."""
     taps, offsets = packed_filter(weight, bias)
     states, ids, sequences = prepare_sequences(x, initial_states, seq_idx, grad_final_states is not None)
     if grad_final_states is not None:
@@ -86,9 +126,9 @@ def backward(
     grad_bias, grad_initial = [None if tensor is None else torch.empty_like(tensor) for tensor in (offsets, states)]
     if x.numel():
         partial = x.new_empty(plan.partial_floats, dtype=torch.float32) if plan.sum_slabs else None
-        kernel, grid, block, sizes, _ = plan.launch
+        kernel, grid, block, sizes, shared = plan.launch
         outputs = (grad_x, grad_initial, grad_weight, grad_bias, partial)
-        kernel(grid, block, x, taps, offsets, states, ids, grad_y, grad_final_states, *outputs, *sizes)
+        kernel(grid, block, x, taps, offsets, states, ids, grad_y, grad_final_states, *outputs, *sizes, shared=shared)
         if plan.sum_slabs:
             kernel, grid, block, sizes, _ = plan.sum_slabs
             kernel(grid, block, partial, grad_weight, grad_bias, *sizes)

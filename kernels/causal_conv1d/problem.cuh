@@ -4,6 +4,7 @@
 // Steps from -HALO to -1 are the initial state, which belongs to the first sequence of its row.
 #pragma once
 
+#include <klab/copy.cuh>
 #include <klab/math.cuh>
 
 #include "../_conv/elements.cuh"
@@ -14,8 +15,9 @@ constexpr int HALO = WIDTH - 1;
 
 // Arguments cannot be structs, so these macros spell out the two parameter lists and gather them up again.
 // Only x and grad_y have strides of their own: the rest are contiguous, and y and grad_x have their kernel's layout.
-#define INPUTS const X *__restrict__ x, const WEIGHT *__restrict__ weight, const WEIGHT *__restrict__ bias, \
-               const X *__restrict__ initial, const int *__restrict__ ids
+// Were the small operands __restrict__, the compiler would put off their loads until after a barrier.
+#define INPUTS \
+  const X *__restrict__ x, const WEIGHT *weight, const WEIGHT *bias, const X *initial, const int *__restrict__ ids
 #define SIZES Index batch, Index dim, Index length, Index x_batch, Index x_channel, Index x_step
 #define FORWARD_PARAMETERS INPUTS, X *__restrict__ y, X *__restrict__ final_states, SIZES
 #define BACKWARD_PARAMETERS                                                                                     \
@@ -30,9 +32,11 @@ struct View {
   const X* first;
   Index batch_stride, channel_stride, step_stride;
 
-  __device__ const X* at(Index b, Index d, Index t = 0) const {
-    return first + (b * batch_stride + d * channel_stride + t * step_stride);
+  __device__ Index offset(Index b, Index d, Index t) const {
+    return b * batch_stride + d * channel_stride + t * step_stride;
   }
+
+  __device__ const X* at(Index b, Index d, Index t = 0) const { return first + offset(b, d, t); }
 };
 
 struct Problem {
@@ -97,7 +101,8 @@ __device__ __forceinline__ float sigmoid(float v) {
 
 __device__ __forceinline__ float activated(float v) { return SILU ? v * sigmoid(v) : v; }
 
-__device__ __forceinline__ float activation_slope(float v) {
-  const float s = sigmoid(v);
-  return SILU ? s * fmaf(v, 1.0f - s, 1.0f) : 1.0f;
+// The gradient of the activation's argument v. SiLU's slope is s + s·(v − v·s), where s is the sigmoid.
+__device__ __forceinline__ float through_activation(float gradient, float v) {
+  const float s = sigmoid(v), scaled = gradient * s;
+  return SILU ? fmaf(scaled, fmaf(-v, s, v), scaled) : gradient;
 }

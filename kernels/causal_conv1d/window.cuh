@@ -8,6 +8,43 @@ struct Filter {
   float taps[WIDTH], bias;
 };
 
+// A filter as it lay in memory. It is widened only when used, so that its loads are not awaited before then.
+struct LoadedFilter {
+  Pack<WEIGHT, WIDTH> taps;
+  Pack<WEIGHT, 1> bias;
+
+  __device__ __forceinline__ Filter widened() const {
+    Filter filter;
+#pragma unroll
+    for (int k = 0; k < WIDTH; ++k) filter.taps[k] = taps[k];
+    filter.bias = bias[0];
+    return filter;
+  }
+};
+
+__device__ __forceinline__ LoadedFilter load_filter(const Problem& p, Index d) {
+  return {load<WIDTH, WIDTH & -WIDTH>(p.weight + d * WIDTH), p.bias ? load<1>(p.bias + d) : Pack<WEIGHT, 1>{}};
+}
+
+// One row's part of a tensor of states, as it lay in memory; zeros unless wanted.
+struct State {
+  Pack<X, 1> steps[larger(1, HALO)];
+
+  __device__ __forceinline__ void fetch(const X* states, const Problem& p, Index b, Index d, bool wanted) {
+    const X* first = states + p.state_offset(b, d, -HALO);
+#pragma unroll
+    for (int i = 0; i < HALO; ++i) steps[i] = STATES && states && wanted ? load<1>(first + i) : Pack<X, 1>{};
+  }
+};
+
+// Has these values worked out here. The compiler would rather carry all their operands past the branches that follow.
+template <int N> __device__ __forceinline__ void settle(float (&values)[N]) {
+#ifndef KLAB_HOST
+#pragma unroll
+  for (int i = 0; i < N; ++i) asm volatile("" : "+f"(values[i]));
+#endif
+}
+
 // The sum for one step, before the activation. `x` and `id` point at the oldest of its WIDTH inputs.
 __device__ __forceinline__ float filtered(const Filter& filter, const float* x, const int* id) {
   float sum = filter.bias;
@@ -17,39 +54,40 @@ __device__ __forceinline__ float filtered(const Filter& filter, const float* x, 
   return PACKED && id[HALO] < 0 ? 0.0f : sum;
 }
 
-// The gradients of steps [t, t + N); their share of the filter's gradient is added to `sums`.
-// `x` and `id` start HALO steps earlier and `grad_y` starts at t. All three end HALO steps later.
-template <int N>
-__device__ __forceinline__ void differentiate(const Filter& filter, const float* x, const int* id, const float* grad_y,
-                                              Index t, Index length, float* grad_x, float (&sums)[WIDTH + 1]) {
-  float grad_sum[N + HALO];
+// Which taps count for one output, and where its gradient goes. `x` and `id` are as for `filtered`.
+// None counts for a step outside the row, so its operands may hold anything.
+struct Output {
+  bool counts[WIDTH];
+
+  __device__ __forceinline__ Output(const int* id, bool in_row) {
 #pragma unroll
-  for (int i = 0; i < N + HALO; ++i) {
-    grad_sum[i] = SILU ? grad_y[i] * activation_slope(filtered(filter, x + i, id + i)) : grad_y[i];
-    if (PACKED && id[i + HALO] < 0) grad_sum[i] = 0.0f;
+    for (int k = 0; k < WIDTH; ++k) counts[k] = in_row && (!PACKED || (id[HALO] >= 0 && id[k] == id[HALO]));
   }
+
+  // Adds to the gradients of its older inputs, starts that of the newest, and returns that of the sum.
+  __device__ __forceinline__ float to_inputs(const Filter& filter, const float* x, float of_output,
+                                             float* of_inputs) const {
+    float sum = filter.bias;
 #pragma unroll
-  for (int i = 0; i < N; ++i) {
-    const int own = id[i + HALO];
-    const bool is_output = t + i >= 0 && t + i < length && own >= 0;
-    grad_x[i] = 0.0f;
+    for (int k = 0; k < WIDTH; ++k)
+      if (!PACKED || k == HALO || counts[k]) sum = fmaf(filter.taps[k], x[k], sum);
+    const float unmasked = through_activation(of_output, sum), of_sum = counts[HALO] ? unmasked : 0.0f;
+#pragma unroll
+    for (int k = 0; k < HALO; ++k) {
+      const float more = fmaf(filter.taps[k], of_sum, of_inputs[k]);
+      of_inputs[k] = !PACKED || counts[k] ? more : of_inputs[k];
+    }
+    of_inputs[HALO] = filter.taps[HALO] * of_sum;
+    return of_sum;
+  }
+
+  // Adds to the gradients of the taps and, last, of the bias.
+  __device__ __forceinline__ void to_filter(const float* x, float of_sum, float (&sums)[WIDTH + 1]) const {
 #pragma unroll
     for (int k = 0; k < WIDTH; ++k) {
-      if (id[i + 2 * HALO - k] == own) grad_x[i] = fmaf(filter.taps[k], grad_sum[i + HALO - k], grad_x[i]);
-      if (is_output && id[i + k] == own) sums[k] = fmaf(grad_sum[i], x[i + k], sums[k]);
+      const float more = fmaf(of_sum, x[k], sums[k]);
+      sums[k] = counts[k] ? more : sums[k];
     }
-    sums[WIDTH] += grad_sum[i];
+    sums[WIDTH] += of_sum;
   }
-}
-
-// Adds the final state's gradient to steps [t, t + N), and stores those of them that are the initial state.
-template <int N>
-__device__ __forceinline__ void differentiate_states(const Problem& p, const X* grad_final, X* grad_initial, Index b,
-                                                     Index d, Index t, float* grad_x) {
-  if (!STATES || (t >= 0 && t + N <= p.length - HALO)) return;
-#pragma unroll
-  for (int i = 0; i < N; ++i) {
-    grad_x[i] += p.through_final_state(grad_final, b, d, t + i);
-    if (grad_initial && t + i < 0 && t + i >= -HALO) write(grad_initial + p.state_offset(b, d, t + i), grad_x[i]);
-  }
-}
+};

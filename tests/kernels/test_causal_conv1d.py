@@ -1,6 +1,7 @@
 """Each set of options is a build of its own, so the tests vary shapes and strides within a few sets."""
 
 import random
+from itertools import product
 from math import nan
 
 import pytest
@@ -32,11 +33,12 @@ def missed_gates(arguments, output):
     return [name for name, error, bound, _ in gates(arguments, output) if not (error <= bound).all()]
 
 
-def test_offsets_beyond_32_bits_do_not_wrap(device):
+@pytest.mark.parametrize(("strides", "backward"), [((8, 1), False), ((9, 1), True), ((1, 8), True)])
+def test_offsets_beyond_32_bits_do_not_wrap(device, strides, backward):
     # Untouched pages cost no memory.
-    x = torch.empty(2**32 + 64, dtype=torch.bfloat16, device=device).as_strided((5, 8, 8), (2**30, 8, 1))
+    x = torch.empty(2**32 + 128, dtype=torch.bfloat16, device=device).as_strided((5, 8, 8), (2**30, *strides))
     x.copy_(torch.randn(5, 8, 8))
-    arguments = Arguments(x, taps(device, 8, torch.bfloat16))
+    arguments = Arguments(x, taps(device, 8, torch.bfloat16), grad_y=x if backward else None)
     assert not missed_gates(arguments, one_pass.run(*arguments))
 
 
@@ -144,10 +146,12 @@ ODD_LENGTHS = [3, 5, 7, 9, 37, 131, 1031]
 @pytest.mark.parametrize(
     ("options", "dims", "lengths"),
     [
-        ({}, [1, 3, 10], [4, 48, 1028, 5000]),
-        ({"dtype": "bfloat16", **ALL_OPTIONS}, [2, 3, 10], ODD_LENGTHS),
-        ({"dtype": "float16", "width": 11, "sliced": True, "states": True}, [2, 5], ODD_LENGTHS),
-        ({"dtype": "bfloat16", "layout": "channel-last", **ALL_OPTIONS}, [8, 24, 136], [2, 3, 17, 130]),
+        ({}, [1, 3, 70], [4, 48, 1028, 5000]),
+        ({"dtype": "float16"}, [1, 3, 70], [1, 3, 7, 6001]),
+        ({"dtype": "bfloat16", **ALL_OPTIONS}, [2, 3, 10], [16, 48, 2064]),
+        ({"dtype": "bfloat16", **ALL_OPTIONS}, [2, 3, 10], [2, 3, 5, 7, 1031, 1057]),
+        ({"dtype": "float16", "width": 11, "sliced": True, "states": True}, [2, 50], [3, 5, 7, 9, 10, 19]),
+        ({"dtype": "bfloat16", "layout": "channel-last", **ALL_OPTIONS}, [8, 24, 136], [2, 3, 17, 130, 2000]),
         ({"width": 7, "layout": "channel-last", "sliced": True, "bias": False}, [3, 35], ODD_LENGTHS),
         ({"width": 131, **ALL_OPTIONS}, [2, 3], [1, 37, 300]),
     ],
@@ -159,7 +163,46 @@ def test_random_shapes_agree_with_float64(device, options, dims, lengths, backwa
         case = spec.Case(draw.randint(1, 3), draw.choice(dims), length, backward=backward, **options)
         with torch.device(device):
             arguments = Arguments(*spec.inputs(case))
-        assert not missed_gates(arguments, one_pass.run(*arguments)), case
+        with cuda.checked():
+            assert not missed_gates(arguments, one_pass.run(*arguments)), case
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("rounds", [1, 3, 1000])
+def test_grad_y_may_have_the_other_layout_and_slabs_any_size(device, layout, rounds):
+    torch.manual_seed(0)
+    with torch.device(device):
+        arguments = Arguments(*spec.inputs(spec.Case(5, 20, 77, layout=layout, backward=True)))
+    other = arguments.grad_y.contiguous() if layout == "channel-last" else arguments.grad_y.mT.contiguous().mT
+    assert not missed_gates(arguments, one_pass.run(*arguments._replace(grad_y=other), rounds=rounds))
+
+
+@pytest.mark.parametrize(("layout", "length"), [("channel-first", 7), ("channel-first", 16), ("channel-last", 7)])
+def test_a_nan_spoils_only_the_gradients_that_depend_on_it(device, layout, length):
+    torch.manual_seed(0)
+    with torch.device(device):
+        case = spec.Case(2, 24, length, dtype="bfloat16", layout=layout, backward=True, **ALL_OPTIONS)
+        arguments = Arguments(*spec.inputs(case))
+    arguments.seq_idx[:] = torch.tensor([0] * (length - 4) + [-1, 1, 1, 2])
+    spoiled = {"x": arguments.x.clone(), "grad_y": arguments.grad_y.clone()}
+    for tensor in spoiled.values():
+        tensor[:, 1] = nan  # a whole channel
+        tensor[:, 3, -4] = nan  # padding
+        tensor[0, 5, -1] = nan  # the end of a row, and a sequence of its own
+    clean, found = one_pass.run(*arguments), one_pass.run(*arguments._replace(**spoiled))
+    clean[0][:, 1], clean[0][0, 5, -1], clean[1][1], clean[1][5, -1], clean[2][[1, 5]], clean[3][:, 1] = [nan] * 6
+    clean[0][:, 1, -4] = 0
+    for expected, gradient in zip(clean, found, strict=True):
+        torch.testing.assert_close(gradient, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_no_plan_needs_more_shared_memory_than_the_smallest_gpu_has():
+    smallest = min(card.shared_per_block for card in cuda.CARDS.values())
+    with torch.device("meta"), cuda.observe() as launches:
+        for width, length, dim in product((2, 16), (1, 15, 16, 97, 4351), (1, 250, 256)):
+            one_pass.run(*spec.inputs(spec.Case(9, dim, length, width, backward=True, **ALL_OPTIONS)))
+            one_pass.run(*spec.inputs(spec.Case(9, dim, length, width, backward=True)))
+    assert 0 < max(launch.shared for launch in launches) <= smallest
 
 
 def test_gradients_do_not_depend_on_the_order_of_threads(device):

@@ -11,12 +11,17 @@ EVERY_OPTION = {"dtype": "bfloat16", "activation": "silu", "states": True, "seq_
 CALLS = [
     *(
         ("causal_conv1d", "one_pass", {**EVERY_OPTION, **options, "batch": 9, "backward": backward})
-        for options in ({"length": 2047}, {"layout": "channel-last", "width": 2}, {"width": 40})
+        for options in ({}, {"length": 2047}, {"layout": "channel-last", "width": 2}, {"width": 40})
         for backward in (False, True)
     ),
+    ("causal_conv1d", "one_pass", {"batch": 1 << 16, "length": 37, "backward": True}),  # with 64-bit indices
+    ("causal_conv1d", "one_pass", {"batch": 1 << 10, "layout": "channel-last", "backward": True}),
+    ("cross_scan_conv", "stencil", {"batch": 1 << 20, "height": 14, "width": 14}),
     ("cross_scan_conv", "naive", {"dtype": "float16"}),
     ("cross_scan_conv", "stencil", {}),
     ("cross_scan_conv", "stencil", {"height": 7, "width": 7, "k": 7}),
+    ("cross_scan_conv", "stencil", {"height": 333, "width": 257, "k": 7, "dtype": "bfloat16"}),
+    ("cross_scan_conv", "stencil", {"height": 15, "width": 15, "k": 9}),
     ("conv_transpose2d", "direct", {}),
     ("conv_transpose2d", "stencil", {"k": (4, 4), "stride": (2, 2), "groups": 32}),
     ("conv_transpose2d", "implicit_gemm", {"k": (2, 2), "stride": (2, 2), "out_channels": 16}),
