@@ -42,8 +42,18 @@ class _Causal(Operator):
     kernel = "causal_conv1d"
 
     def key(self, x: Tensor, weight: Tensor, bias: Any, states: Any, ids: Any, *rest: Any) -> Hashable:
-        options = bias is None, states is None, ids is None, rest[-1]
-        return x.shape, x.stride(), x.dtype, x.get_device(), weight.shape, options
+        strides = x.is_contiguous() or x.stride()  # the first costs less
+        return (
+            x.shape,
+            strides,
+            x.dtype,
+            x.get_device(),
+            weight.shape,
+            bias is None,
+            states is None,
+            ids is None,
+            rest[-1],
+        )
 
     def obstacle(self, x: Tensor, weight: Tensor, bias: Any, states: Any, ids: Any, *rest: Any) -> str | None:
         return formulas.mistake(x, weight, bias, states, ids) or filter_obstacle(weight, bias)
@@ -83,6 +93,8 @@ class _Forward(_Causal):
         # A variant is promised only the options that its case sets.
         if final or states is not None or ids is not None:
             return lambda x, weight, bias, states, ids, act: run(x, weight, bias, act, states, final, ids)
+        if for_one_layout := getattr(run, "for_one_layout", None):  # it relies on all that `key` holds
+            return for_one_layout(*args[:3], activation)
         if activation:
             return lambda x, weight, bias, states, ids, act: run(x, weight, bias, act)
         return lambda x, weight, bias, states, ids, act: run(x, weight, bias)

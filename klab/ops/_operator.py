@@ -108,7 +108,10 @@ class Operator(ABC):
         return self.by_torch(*args)
 
     def run(self, args: tuple[Any, ...]) -> Any:
-        route, run = self._choice(args)
+        try:  # as `_choice` begins, which spares the usual call a frame
+            route, run = self.choices[self.key(*args)]
+        except (KeyError, AttributeError, TypeError):
+            route, run = self._choice(args)
         if run is not None:
             try:
                 return run(*args)

@@ -168,3 +168,25 @@ def test_a_remembered_route_still_checks_the_other_operands():
         ops.cross_scan_conv(x, weight, bias[:2])
     with on_kernels():
         ops.cross_scan_conv(x, weight, bias)
+
+
+def test_a_causal_call_may_differ_from_the_last_in_all_but_its_shapes(device):
+    x, weight, bias = (torch.randn(shape, device=device) for shape in ((2, 4, 8), (4, 4), (4,)))
+
+    def shifted(tensor):
+        return torch.cat([tensor.new_zeros(1), tensor.flatten()])[1:].view_as(tensor)
+
+    for operands in (
+        (x, weight, bias),
+        (shifted(x), weight, bias),
+        (x, shifted(weight), bias),
+        (x, weight.mT, bias),
+        (x, weight.half(), bias),
+        (x, weight, bias.half()),
+        (x, weight, bias[:1].expand(4)),
+        (x.mT.contiguous().mT, weight, bias),
+    ):
+        with on_kernels():
+            assert_close(ops.causal_conv1d(*operands), CALLS["causal_conv1d"].exact(*operands))
+    with pytest.raises(RuntimeError, match="bias"):
+        ops.causal_conv1d(x, weight, bias[:3])
