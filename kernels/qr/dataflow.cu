@@ -12,7 +12,11 @@
 __device__ __forceinline__ int take_task(Shared& shared, int* tickets) {
   if (threadIdx.x == 0 && block_rank() == 0) shared.task = atomicAdd(tickets, 1);
 #if CLUSTER > 1
-  if (threadIdx.x < 2) klab::mbarrier_init(shared.all_received + threadIdx.x, CLUSTER);
+  // One thread starts both, or compute-sanitizer's synccheck counts too few mbarriers and fails.
+  if (threadIdx.x == 0) {
+    klab::mbarrier_init(shared.all_received, CLUSTER);
+    klab::mbarrier_init(shared.all_received + 1, CLUSTER);
+  }
   sync_team();
   return klab::cluster_map(&shared, 0)->task;
 #else

@@ -78,8 +78,6 @@ def _run_tool(lab: Lab, command: list[str], tool: str, plain: Worker, results: l
     log = lab.scratch / f"{tool}.log"
     prefix = [*command, "--log-file", str(log), "--report-api-errors", "no", "--show-backtrace", "device"]
     prefix += ["--destroy-on-device-error", "kernel"]  # the worker lives on, and ends with its log complete
-    if tool == "synccheck":  # it cannot count the mbarriers in dynamic shared memory, and fails on those it misses
-        prefix += ["--num-cuda-barriers", "64"]
     # An overrun inside one of the caching allocator's slabs would look valid.
     environment = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if tool == "memcheck" else {}
     worker, seen = lab.worker(plain.opening.variant, prefix=prefix, environment=environment), 0
