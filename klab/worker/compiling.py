@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -44,10 +45,20 @@ def compile_variant(subject: Subject, case: Any, card: cuda.Card) -> Compiled:
     Triton's interpreter must be off. Raises cuda.Unavailable where a source declares another architecture.
     """
     cuda.pretend(card)
+    _forget_plans()
     run, inputs = subject.bind(case), subject.inputs(case, 0)
     with _LibraryCalls() as library, mock.patch.object(cublas, "plan", side_effect=cublas.plan) as products:
         launches = compiled_launches(run, inputs, card, pretend=True)
     return Compiled(launches, dict((library.counts + Counter(gemm=products.call_count)).most_common()))
+
+
+def _forget_plans() -> None:
+    """Variants cache their launches by device, and a CPU or meta device may last have stood for another card."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("klab_kernels_"):
+            for value in list(vars(module).values()):
+                if getattr(value, "__module__", None) == name and hasattr(value, "cache_clear"):
+                    value.cache_clear()
 
 
 def compiled_launches(run: Callable[..., Any], inputs: Inputs, card: cuda.Card, *, pretend: bool) -> list[Launch]:
