@@ -12,7 +12,7 @@ from klab import cuda
 from .._conv.launching import VECTOR_BYTES, ceil_div, power_of_two_from
 from ._geometry import Layer
 
-Weights = Literal["either", "resident", "streamed"]
+Weights = Literal["either", "resident", "reloaded"]
 
 THREADS = 384
 _TEAMS = 2

@@ -17,7 +17,7 @@ from ._tiling import choose as choose_tiling
 from .direct import plan as direct_plan
 from .implicit_gemm import plan as implicit_gemm_plan
 
-SPACE = {"rows": [1, 2, 3, 4], "outs": [32, 64, 128], "weights": ["resident", "streamed"]}
+SPACE = {"rows": [1, 2, 3, 4], "outs": [32, 64, 128], "weights": ["resident", "reloaded"]}
 
 _PACKING_THREADS = 256
 _NEEDS_HOPPER = "its instructions are those of sm_90 alone"
@@ -49,7 +49,7 @@ def run(
     rows: Literal[0, 1, 2, 3, 4] = 0,
     outs: Literal[0, 8, 16, 32, 64, 128] = 0,
     depth: Literal[0, 1, 2, 4] = 0,
-    weights: Literal["either", "resident", "streamed"] = "either",
+    weights: Literal["either", "resident", "reloaded"] = "either",
 ) -> Tensor:
     """`rows` of places a patch, `outs` channels a block, `depth` × 32 bytes of channels a stage. 0 is automatic."""
     if x.dtype is torch.float32 and not tf32_allowed():

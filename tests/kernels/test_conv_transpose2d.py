@@ -95,15 +95,15 @@ def test_wgmma_on_random_layers(device, seed):
     dtype, width = (("float32", 7), ("float16", 6), ("bfloat16", 40))[seed]
     case = draw_case(random.Random(seed + 10), dtype=dtype, width=width, in_channels=42, out_channels=22, groups=2)
     with cuda.checked():
-        assert passes(wgmma, case, device, weights=("resident", "streamed")[seed % 2]), case
+        assert passes(wgmma, case, device, weights=("resident", "reloaded")[seed % 2]), case
 
 
 @pytest.mark.parametrize(
     ("case", "knobs", "used"),
     [
         (spec.Case(5, 16, 13, 19, 36, bias=True), {"rows": 1, "outs": 16}, ["TICKETS", "TRADED"]),
-        (spec.Case(3, 72, 20, 5, 12, **UPSAMPLING), {"rows": 2, "outs": 16, "weights": "streamed"}, []),
-        (spec.Case(2, 8, 8, 9, 8, (2, 2), (3, 3), bias=True), {"rows": 1, "weights": "streamed"}, []),
+        (spec.Case(3, 72, 20, 5, 12, **UPSAMPLING), {"rows": 2, "outs": 16, "weights": "reloaded"}, []),
+        (spec.Case(2, 8, 8, 9, 8, (2, 2), (3, 3), bias=True), {"rows": 1, "weights": "reloaded"}, []),
     ],
     ids=["tickets and trading", "many laps of the rings", "phases without taps"],
 )
