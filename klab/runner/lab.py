@@ -16,7 +16,7 @@ from klab.protocol import TOO_LARGE, Opening
 from klab.records import CaseValues, Check, Machine, Record, Result, Status
 from klab.records.checks import Depth, Probe
 from klab.runner.client import Worker, WorkerFailure
-from klab.runner.processes import Nursery
+from klab.runner.processes import META_SHAPES, Nursery
 from klab.workspace import Workspace, git
 
 _KEPT_OUTPUT_LINES = 20
@@ -83,7 +83,8 @@ class Lab:
 
     @property
     def nursery(self) -> Nursery:
-        self._nursery = self._nursery or Nursery()
+        # Every worker of a problem sizes it up on meta tensors.
+        self._nursery = self._nursery or (Nursery(META_SHAPES) if self.kernel.source.problem else Nursery())
         return self._nursery
 
     def variants(self, typed: Sequence[str]) -> list[VariantRef]:

@@ -18,6 +18,7 @@ from klab.errors import MissingError
 _KEPT_OUTPUT_BYTES = 1 << 16
 _PYTHON = [sys.executable, "-P", "-m"]  # -P: files in the current folder must not hide torch or klab
 WORKER_COMMAND = [*_PYTHON, "klab.worker"]
+META_SHAPES = "torch.fx.experimental.symbolic_shapes"  # torch imports it, and sympy, at the first use of meta tensors
 
 
 class Process:
@@ -82,14 +83,14 @@ class Process:
 
 
 class Nursery:
-    """The command line's end of klab.worker.nursery."""
+    """The command line's end of klab.worker.nursery, which imports `preloaded` too before it forks."""
 
-    def __init__(self) -> None:
+    def __init__(self, *preloaded: str) -> None:
         self._socket, theirs = socket.socketpair()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115  (closed by `close`)
         with theirs:
             self._process = subprocess.Popen(
-                [*_PYTHON, "klab.worker.nursery", str(theirs.fileno())],
+                [*_PYTHON, "klab.worker.nursery", str(theirs.fileno()), *preloaded],
                 stdin=subprocess.DEVNULL,
                 stdout=self._errors,
                 stderr=self._errors,
@@ -103,9 +104,9 @@ class Nursery:
         (their_input, requests), (replies, their_replies), (output, their_output) = (os.pipe() for _ in range(3))
         lifeline, their_lifeline = socket.socketpair()
         theirs = [their_lifeline.detach(), their_input, their_replies, their_output]
-        message = json.dumps({"environment": dict(environment), "command": list(command)}).encode()
+        request = {"environment": dict(environment), "command": list(command), "folder": str(Path.cwd())}
         try:
-            socket.send_fds(self._socket, [message], theirs)
+            socket.send_fds(self._socket, [json.dumps(request).encode()], theirs)
             forked = self._socket.recv(1)
         except OSError:
             forked = b""

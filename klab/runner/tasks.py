@@ -24,7 +24,7 @@ from klab.records.tasks import TaskBoard, TaskResult
 from klab.runner import official
 from klab.runner.client import Worker
 from klab.runner.lab import Lab, Progress, Settings
-from klab.runner.processes import Nursery
+from klab.runner.processes import META_SHAPES, Nursery
 from klab.workspace import Workspace
 
 
@@ -76,7 +76,7 @@ def _serve(
     finished: "queue.SimpleQueue[TaskResult | Exception]",
 ) -> None:
     try:
-        with contextlib.closing(Nursery()) as nursery:
+        with contextlib.closing(Nursery(META_SHAPES)) as nursery:
             seat = _Seat(replace(request, settings=replace(request.settings, device=device)), nursery)
             while pair := waiting.get():
                 finished.put(seat.result(pair))

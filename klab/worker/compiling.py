@@ -21,6 +21,7 @@ from klab import cuda
 from klab.cuda import cublas
 from klab.profiling.occupancy import WARP, resources
 from klab.records.profiles import Launch
+from klab.worker.meta_kernels import without_compiler
 from klab.worker.subject import Inputs, Subject
 
 _NO_KERNEL = re.compile(r"(new_)?empty\w*|_unsafe_view|lift_fresh|_local_scalar_dense")
@@ -38,6 +39,7 @@ class _TritonLaunch:
     grid: list[int]
 
 
+@without_compiler()
 def compile_variant(subject: Subject, case: Any, card: cuda.Card) -> Compiled:
     """Compiles every kernel that the variant launches on this case for `card`, which need not be present.
 

@@ -7,6 +7,7 @@ as soon as the command line lets go of its socket or dies.
 import contextlib
 import ctypes
 import gc
+import importlib
 import json
 import os
 import select
@@ -24,8 +25,8 @@ _POLL_S = 0.02
 def main() -> None:
     requests = socket.socket(fileno=int(sys.argv[1]))
     gc.disable()
-    import klab.worker.server  # noqa: F401  (starts no CUDA context, which would not survive a fork)
-
+    for module in ("klab.worker.server", *sys.argv[2:]):
+        importlib.import_module(module)  # none may start a CUDA context, which would not survive a fork
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -71,6 +72,7 @@ def _become_worker(request: dict[str, Any], streams: tuple[int, ...]) -> NoRetur
         os.close(stream)
     os.environ.update(request["environment"])
     try:
+        os.chdir(request["folder"])
         if command := request["command"]:
             os.execvp(command[0], command)
         from klab.worker.server import serve

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from klab.worker.meta_kernels import without_compiler
+
 _MOST_SURVEYED_CALLS = 400
 
 
@@ -63,6 +65,6 @@ class _Survey(TorchFunctionMode):
 def largest_tensor(make: Callable[[], Any]) -> tuple[int, int]:
     """The elements and bytes of the largest tensor that `make` creates, as far as it gets without any memory."""
     meta = torch.device("meta")
-    with contextlib.suppress(Exception), meta, redirected(meta), _Survey() as survey:
+    with contextlib.suppress(Exception), without_compiler(), meta, redirected(meta), _Survey() as survey:
         make()
     return survey.elements, survey.size

@@ -11,6 +11,7 @@ import torch
 
 from klab.catalog.flags import flags_of
 from klab.protocol import TOO_LARGE
+from klab.worker.meta_kernels import without_compiler
 from klab.worker.subject import Subject
 from klab.worker.tensors import tensors_in, total_bytes
 
@@ -41,7 +42,7 @@ def footprint(subject: Subject, case: Any) -> float:
 
 def shapes(subject: Subject, case: Any) -> list[torch.Tensor]:
     """The inputs without their memory; none if making them needs their values."""
-    with contextlib.suppress(Exception), torch.device("meta"):
+    with contextlib.suppress(Exception), without_compiler(), torch.device("meta"):
         return tensors_in(subject.spec.inputs(case))
     return []
 

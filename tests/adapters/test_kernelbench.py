@@ -163,6 +163,11 @@ def test_solutions_are_matched_by_level_and_never_by_guess(lab, write_task):
         task_folders.pairs(lab.root / "tasks/level1", lab.root / "mine")
 
 
+def test_a_task_is_sized_up_without_importing_torchs_compiler(lab, write_task):
+    lab.write("light.py", RIGHT.replace("return", "assert 'torch._dynamo' not in __import__('sys').modules; return"))
+    lab.run("verify", write_task(lab), "light.py", *SMALL, "--device", "cpu")
+
+
 def test_sizing_up_a_deep_model_leaves_grad_mode_alone():
     import torch
 
