@@ -17,7 +17,7 @@ _MOST_THRESHOLDS = 6
 
 
 class Trial:
-    """A copy of the file, alone in a folder, and the variant through which workers load it."""
+    """A copy of the file, alone in a folder, and the variants through which workers load it."""
 
     def __init__(self, lab: Lab, text: str, name: str, made: Bundle, origins: Origins, target: Target) -> None:
         self._lab, self._original = lab, origins.ref
@@ -25,15 +25,16 @@ class Trial:
         self.copy = folder / "exported_file.py"
         self.copy.write_bytes(text.encode())
         folders = [str(own) for own in (*origins.importable_folders, Path.cwd())]
-        arguments = ", ".join(map(repr, (str(self.copy), folders, made.launcher, lab.on_cpu)))
-        self._loader = lab.scratch / "load_exported.py"
-        self._loader.write_text(
-            "from klab.export.sandbox import load as _load\n"
-            f"_file = _load(globals(), {arguments})\n"
-            f"{target.offered} = _file.{target.offered}\n"
-            "DEFAULT_QUEUE_ONLY = getattr(_file, 'DEFAULT_QUEUE_ONLY', False)\n",
-            encoding="utf-8",
-        )
+        self._checked_loader, self._timed_loader = lab.scratch / "load_exported.py", lab.scratch / "time_exported.py"
+        for loader, is_timed in ((self._checked_loader, False), (self._timed_loader, True)):
+            arguments = ", ".join(map(repr, (str(self.copy), folders, made.launcher, lab.on_cpu, is_timed)))
+            loader.write_text(
+                "from klab.export.sandbox import load as _load\n"
+                f"_file = _load(globals(), {arguments})\n"
+                f"{target.offered} = _file.{target.offered}\n"
+                "DEFAULT_QUEUE_ONLY = getattr(_file, 'DEFAULT_QUEUE_ONLY', False)\n",
+                encoding="utf-8",
+            )
         self._name = name
 
     @property
@@ -71,14 +72,14 @@ class Trial:
 
     def compare(self, budget_s: float, allowed: float) -> Record:
         lab, record = self._lab, self._new_record("ab")
-        ab.ab(lab, str(self._loader), self._original.label, ab.Rules(min_effect=allowed, budget_s=budget_s))
+        ab.ab(lab, str(self._timed_loader), self._original.label, ab.Rules(min_effect=allowed, budget_s=budget_s))
         record.variants[0], record.sources = self._name, {}
         for result in record.results[::2]:
             result.variant = self._name
         return record
 
     def _ref(self) -> VariantRef:
-        return parse_variant(str(self._loader), self._lab.kernel.source)
+        return parse_variant(str(self._checked_loader), self._lab.kernel.source)
 
     def _new_record(self, command: str) -> Record:
         lab = self._lab

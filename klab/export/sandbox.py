@@ -16,12 +16,13 @@ from klab.cuda.cache import cached, digest
 from klab.cuda.nvrtc_compiler import _cuda_include_dirs, _load_nvrtc
 from klab.export.output import write
 from klab.export.python.finding import RUNTIME
+from klab.worker.launches import ExportedLaunch
 
 _ABSENT = ("klab", "cupy", "cupyx", "cupy_backends")
 
 
 def load(
-    around: dict[str, Any], file: str, own_folders: list[str], launcher: dict[str, str], on_cpu: bool
+    around: dict[str, Any], file: str, own_folders: list[str], launcher: dict[str, str], on_cpu: bool, is_timed: bool
 ) -> ModuleType:
     """`around` has the names of a KernelBench task, which its solutions may use."""
     path, module = Path(file), ModuleType("submission")
@@ -33,6 +34,9 @@ def load(
         exec(compile(ast.Module([statement], []), file, "exec", dont_inherit=True), vars(module))
         if "__changed__" in around and isinstance(statement, ast.Assign | ast.AnnAssign):
             _change_sizes(vars(module), declarations.bound_names(statement), around["__changed__"])
+        # At once, since a later statement may prepare a launch.
+        if not is_timed and isinstance(statement, ast.ClassDef) and statement.name == launcher.get("Kernel"):
+            _show_launches(getattr(module, statement.name))
     if compiler := launcher.get("compile_cubin"):
         setattr(module, compiler, with_cache(getattr(module, compiler), getattr(module, launcher["CUDA_SOURCES"])))
     if launcher and on_cpu:
@@ -71,6 +75,14 @@ def _importer(own_folders: list[str]) -> Callable[..., ModuleType]:
         raise ModuleNotFoundError(f"an exported file cannot import {name}", name=name)
 
     return guarded
+
+
+def _show_launches(kernel_type: Any) -> None:
+    call, prepare = kernel_type.__call__, kernel_type.prepare
+    kernel_type.__call__ = lambda kernel, *args, **options: ExportedLaunch(kernel.name, call)(kernel, *args, **options)
+    kernel_type.prepare = lambda kernel, *args, **options: ExportedLaunch(
+        kernel.name, prepare(kernel, *args, **options)
+    )
 
 
 def _launch_on_cpu(launcher: dict[str, Any], report: Path) -> None:

@@ -12,6 +12,16 @@ UNNAMED = "a Triton kernel"
 _TRITON_FUNCTIONS = {"triton.runtime.jit": "JITFunction", "triton.runtime.interpreter": "InterpretedFunction"}
 
 
+class ExportedLaunch:
+    """Shows a launch of an exported file, whose own launcher never enters klab.cuda."""
+
+    def __init__(self, name: str, launch: Callable[..., None]) -> None:
+        self.name, self._launch = name, launch
+
+    def __call__(self, *arguments: Any, **options: Any) -> None:
+        self._launch(*arguments, **options)
+
+
 @contextmanager
 def own_kernels(failures: dict[str, Exception] | None = None) -> Iterator[list[str]]:
     """Yields a list that holds, once the block ends, the names of the hand-written kernels launched in it.
@@ -37,7 +47,8 @@ def own_kernels(failures: dict[str, Exception] | None = None) -> Iterator[list[s
 
     triton_was_loaded = "triton.runtime.interpreter" in sys.modules
     with ExitStack() as patches:
-        patches.enter_context(noting(cuda.Kernel, "__call__", lambda kernel: kernel.name))
+        for launcher in (cuda.Kernel, ExportedLaunch):
+            patches.enter_context(noting(launcher, "__call__", lambda kernel: kernel.name))
         for module, function_type in _TRITON_FUNCTIONS.items():
             if module in sys.modules:
                 owner = getattr(sys.modules[module], function_type)

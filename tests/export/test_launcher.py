@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 from export_support import bundled
 
-from klab.export.sandbox import with_cache
+from klab.export.sandbox import load, with_cache
+from klab.worker.launches import own_kernels
 
 HERE = Path(__file__).parent
 SOURCE = """
@@ -88,6 +89,29 @@ def test_the_check_compiles_again_only_what_differs(tmp_path, monkeypatch):
     numbers = itertools.count()
     cubins = [with_cache(lambda *_: bytes([next(numbers)]), {"a.cu": text})(*build) for text, *build in builds * 2]
     assert cubins == [bytes([number]) for number in range(len(builds))] * 2
+
+
+OWN_LAUNCHER = """
+    class launcher_Kernel:
+        def __init__(self, name): self.name = name
+        def __call__(self, grid): pass
+        def prepare(self, grid): return lambda: None
+
+    prepared = launcher_Kernel("prepared").prepare(1)
+
+    def custom_kernel(data):
+        launcher_Kernel("plain")(1)
+        prepared()
+"""
+
+
+@pytest.mark.parametrize(("is_timed", "seen"), [(False, ["plain", "prepared"]), (True, [])])
+def test_the_check_sees_the_files_own_launches_but_leaves_timed_ones_alone(lab, is_timed, seen):
+    path = lab.write("exported.py", OWN_LAUNCHER)
+    file = load({}, str(path), [], {"Kernel": "launcher_Kernel"}, on_cpu=False, is_timed=is_timed)
+    with own_kernels() as launched:
+        file.custom_kernel(None)
+    assert launched == seen
 
 
 @pytest.mark.gpu
