@@ -8,7 +8,9 @@ KLAB := $(BIN)/python -m klab
 
 .PHONY: setup run test test-gpu lint
 
+# Where Python may not keep bytecode by itself (PYTHONDONTWRITEBYTECODE), every start of klab would compile it anew.
 setup: .venv/.installed
+	@$(BIN)/python -m compileall -qq klab || true
 
 .venv/.installed: pyproject.toml .ci/setup.py | $(LOGS)
 	$(PYTHON) .ci/setup.py 2>&1 | tee $(LOGS)/setup.log

@@ -1,10 +1,13 @@
 import os
 import shutil
 import subprocess
+from contextlib import closing
 from functools import cache
 
 import pytest
 from support import Bench
+
+from klab.runner.processes import META_SHAPES, Nursery
 
 # The suite runs one process a core; more threads than that only make them wait for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -29,15 +32,22 @@ def device(request):
     return request.param
 
 
+@pytest.fixture(scope="session")
+def nursery():
+    """Forks the workers of most commands, so that they need not each import torch."""
+    with closing(Nursery(META_SHAPES)) as nursery:
+        yield nursery
+
+
 @pytest.fixture
-def lab(tmp_path):
+def lab(tmp_path, nursery):
     (tmp_path / "experiments").mkdir()
-    return Bench(tmp_path)
+    return Bench(tmp_path, nursery)
 
 
 @pytest.fixture(scope="module")
-def shared_lab(tmp_path_factory):
-    """One workspace for a whole test file: starting klab costs seconds, and a further variant almost nothing."""
+def shared_lab(tmp_path_factory, nursery):
+    """One workspace for a whole test file: a further variant costs less than a further command."""
     root = tmp_path_factory.mktemp("workspace")
     (root / "experiments").mkdir()
-    return Bench(root)
+    return Bench(root, nursery)

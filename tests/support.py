@@ -8,6 +8,8 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+from klab.runner.processes import Nursery
+
 ROOT = Path(__file__).resolve().parent.parent
 
 DOUBLE_SPEC = """
@@ -52,6 +54,7 @@ class Outcome:
 @dataclass
 class Bench:
     root: Path
+    nursery: Nursery | None = None
 
     def write(self, name, text):
         path = self.root / name
@@ -64,15 +67,19 @@ class Bench:
         for variant, text in variants.items():
             self.write(f"kernels/{name}/{variant}.py", text)
 
-    def start(self, *arguments, env=None, **options):
+    def start(self, *arguments, env=None, program=("-m", "klab"), **options):
         return subprocess.Popen(
-            [sys.executable, "-m", "klab", *map(str, arguments)],
+            [sys.executable, *program, *map(str, arguments)],
             **{"cwd": self.root, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, **options},
             env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
         )
 
     def run(self, *arguments, status=0, **options):
         """Runs klab, and insists on that exit status and on no traceback."""
+        # Any other variable may be one that Python or torch reads as it starts.
+        if self.nursery and set(options.get("env", ())) <= {"CUDA_VISIBLE_DEVICES"}:
+            descriptor = self.nursery._socket.fileno()
+            options |= {"program": (ROOT / "tests/warm_start.py", str(descriptor)), "pass_fds": [descriptor]}
         with self.start(*arguments, **options) as process:
             stdout, stderr = process.communicate()
         assert "Traceback" not in stderr, stderr

@@ -18,7 +18,11 @@ def commands(page):
 
 
 def test_the_readmes_commands_do_honest_work_without_a_gpu(lab):
-    shown = {words[0]: lab.run(*words, env=NO_GPU).stdout for words in commands(ROOT / "README.md")}
+    briefly = {"ab": ["--budget", 1]}
+    shown = {
+        words[0]: lab.run(*words, *briefly.get(words[0], ()), env=NO_GPU).stdout
+        for words in commands(ROOT / "README.md")
+    }
     assert "2 × 512 dense ran in place of 640 × 512 dense" in shown["verify"]
     assert "auto passes 14 of 14 cases (emulated on the CPU)" in shown["verify"]
     assert "These are CPU times" in shown["ab"]

@@ -42,6 +42,7 @@ def test_a_built_in_auto_becomes_one_file_for_a_leaderboard(lab, device):
     assert "stream" not in text.lower()
     assert outcome["packages"] == ["cuda-python", "torch"]
     assert [result["check"]["status"] for result in outcome["verify"]["results"]] == ["pass", "pass"]
+    assert all(result["check"]["own_kernels"] for result in outcome["verify"]["results"])
     if device == "cpu":
         assert len(outcome["compiled"]) == 2 and outcome["ab"] is None
         alone = ("verify", "cholesky", "submission.py", "--n", 8, "--case", "dense")
@@ -153,8 +154,8 @@ def test_built_in_specs_know_their_cases_from_the_inputs(lab):
             assert shape_of(vars(found), kernel.flags) == shape_of(case, kernel.flags)
 
 
-def test_the_first_experiment_runs_as_written(tmp_path):
-    lab, page = Bench(tmp_path), (ROOT / "docs/first-experiment.md").read_text(encoding="utf-8")
+def test_the_first_experiment_runs_as_written(tmp_path, nursery):
+    lab, page = Bench(tmp_path, nursery), (ROOT / "docs/first-experiment.md").read_text(encoding="utf-8")
     commands = [shlex.split(line, comments=True) for line in re.findall(r"^klab (.*)", page, re.MULTILINE)]
     assert {words[0] for words in commands} >= {"new", "verify", "bench", "ab", "profile", "log", "export"}
     for words in commands:

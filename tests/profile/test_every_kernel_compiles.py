@@ -10,7 +10,6 @@ from klab.cuda import CARDS
 from klab.protocol import Opening
 from klab.records import Status
 from klab.runner.client import Worker, WorkerFailure
-from klab.runner.processes import Nursery
 from klab.workspace import Workspace
 
 GPUS = {"sm_80": "A100", "sm_90": "H100", "sm_100": "B200", "sm_120": "RTX5090"}
@@ -21,13 +20,6 @@ VARIANTS = [
     for variant in variant_names(find_kernel(kernel, WORKSPACE).source)
     if variant != BASELINE
 ]
-
-
-@pytest.fixture(scope="module")
-def nursery():
-    nursery = Nursery()
-    yield nursery
-    nursery.close()
 
 
 def cases_to_compile(kernel, worker, gpu):
