@@ -1,17 +1,21 @@
 """Reads x once and writes y once, in CUDA: the zeros before a row are selected in registers, never stored."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._C._dynamo.guards import _empty_strided_cuda  # type: ignore[attr-defined]
 
-from .._conv.launching import VECTOR_BYTES, layout_of, packed_filter, require_shape
+from .._conv.launching import PLANS_KEPT, VECTOR_BYTES, layout_of, packed_filter, require_shape
 from ._plans import backward_plan, forward_plan
 from ._problem import prepare_sequences
 
 SPACE = {"threads": [128, 256, 512], "vectors": [1, 2, 4], "steps": [4, 8, 16], "rounds": [4, 8, 16]}
+
+# The launch; y's shape, strides and dtype; x's GPU, or -1; and whether there is no other. A plain tuple unpacks faster.
+_Forward = tuple[Callable[..., None], tuple[int, ...], tuple[int, ...], torch.dtype, int, bool]
 
 
 def run(
@@ -24,36 +28,49 @@ def run(
     seq_idx: Tensor | None = None,
     grad_y: Tensor | None = None,
     grad_final_states: Tensor | None = None,
+    layout_memo: list[_Forward] | None = None,
     *,
     threads: int = 0,
     vectors: int = 1,
     steps: int = 0,
     rounds: int = 0,
 ) -> Tensor | tuple[Tensor, ...]:
-    """A thread takes `vectors` × 16 bytes of a channel-first x, or `steps` steps of a channel-last one; 0 chooses."""
+    """A thread takes `vectors` × 16 bytes of a channel-first x, or `steps` steps of a channel-last one; 0 chooses.
+
+    Calls that share a `layout_memo` must differ only in their tensors' addresses and values. It spares them a look-up.
+    """
     if grad_y is not None:
         gradients = backward(
             x, weight, bias, activation, initial_states, seq_idx, grad_y, grad_final_states, steps=steps, rounds=rounds
         )
         return tuple(gradient for gradient in gradients if gradient is not None)
     # Host time counts here, so the usual call reads each attribute once and enters no other Python function.
-    weight_type = weight.dtype
-    if (
-        weight.data_ptr() % VECTOR_BYTES
-        or not weight.is_contiguous()
-        or (bias is not None and (bias.dtype is not weight_type or not bias.is_contiguous()))
-    ):
-        weight, bias = packed_filter(weight, bias)
-        weight_type = weight.dtype
-    sequences = None
-    if initial_states is not None or seq_idx is not None or return_final_states:
-        initial_states, seq_idx, sequences = prepare_sequences(x, initial_states, seq_idx, return_final_states)
-    launch, y_strides = forward_plan(
-        x.shape, x.stride(), x.dtype, x.data_ptr() % VECTOR_BYTES, weight.shape, weight_type,
-        None if bias is None else bias.shape, activation, sequences, threads, vectors, steps,
-    )  # fmt: skip
-    y = x.new_empty_strided(x.shape, y_strides) if y_strides else torch.empty_like(x)
-    final_states = x.new_empty((*x.shape[:2], weight.shape[1] - 1)) if return_final_states else None
+    x_offset, weight_offset = x.data_ptr() % VECTOR_BYTES, weight.data_ptr() % VECTOR_BYTES
+    if layout_memo and not (x_offset or weight_offset):
+        plan = layout_memo[0]
+    else:
+        weight_type, sequences = weight.dtype, None
+        if repacked := (
+            weight_offset
+            or not weight.is_contiguous()
+            or (bias is not None and (bias.dtype is not weight_type or not bias.is_contiguous()))
+        ):
+            weight, bias = packed_filter(weight, bias)
+            weight_type = weight.dtype
+        if initial_states is not None or seq_idx is not None or return_final_states:
+            initial_states, seq_idx, sequences = prepare_sequences(x, initial_states, seq_idx, return_final_states)
+        plan = _forward_on(
+            x.get_device(), x.shape, x.stride(), x.dtype, x_offset, weight.shape, weight_type,
+            None if bias is None else bias.shape, activation, sequences, threads, vectors, steps,
+        )  # fmt: skip
+        if layout_memo is not None and not (x_offset or repacked or sequences):
+            layout_memo.append(plan)
+    launch, shape, strides, dtype, gpu, is_only_gpu = plan
+    if is_only_gpu or (gpu >= 0 and gpu == torch._C._cuda_getDevice()):
+        y = _empty_strided_cuda(shape, strides, dtype)  # as torch.compile's code does, past the dispatcher
+    else:
+        y = x.new_empty_strided(shape, strides)
+    final_states = x.new_empty((*shape[:2], weight.shape[1] - 1)) if return_final_states else None
     launch(x, weight, bias, initial_states, seq_idx, y, final_states)
     if final_states is None:
         return y
@@ -62,42 +79,10 @@ def run(
     return y, final_states
 
 
-def _for_one_layout(x: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None) -> Callable[..., Any]:
-    """`run` with its plan looked up beforehand, for klab.ops, which has already told its calls apart.
-
-    Every call must have this x's shape, strides, dtype and device, this weight's shape, and a bias if this one has.
-    The result takes the operator's arguments, of which the states and the ids must be None.
-    """
-    weight_type, bias_shape = weight.dtype, None if bias is None else bias.shape
-    launch, y_strides = forward_plan(
-        x.shape, x.stride(), x.dtype, 0, weight.shape, weight_type, bias_shape, activation, None, 0, 1, 0
-    )
-    shape, strides, dtype, device = tuple(x.shape), y_strides or x.stride(), x.dtype, x.get_device()
-    current_device = torch._C._cuda_getDevice if x.is_cuda else lambda: None
-
-    def call(x: Tensor, weight: Tensor, bias: Tensor | None, states: None, ids: None, activation: str | None) -> Any:
-        if (
-            (x.data_ptr() | weight.data_ptr()) % VECTOR_BYTES
-            or weight.dtype is not weight_type
-            or not weight.is_contiguous()
-            or (
-                bias is not None
-                and not (bias.dtype is weight_type and bias.shape == bias_shape and bias.is_contiguous())
-            )
-        ):
-            return run(x, weight, bias, activation)
-        if current_device() == device:
-            y = _empty_strided_cuda(shape, strides, dtype)  # as torch.compile's code does, past the dispatcher
-        else:
-            y = x.new_empty_strided(shape, strides)
-        launch(x, weight, bias, None, None, y, None)
-        return y
-
-    return call
-
-
-# klab.ops prefers this to `run`, so a copy of this file whose `run` differs must change or drop it.
-run.for_one_layout = _for_one_layout  # type: ignore[attr-defined]
+@lru_cache(PLANS_KEPT)
+def _forward_on(gpu: int, shape: torch.Size, strides: tuple[int, ...], dtype: torch.dtype, *rest: Any) -> _Forward:
+    launch, y_strides = forward_plan(shape, strides, dtype, *rest)
+    return launch, tuple(shape), y_strides or strides, dtype, gpu, gpu == 0 and torch.cuda.device_count() == 1
 
 
 def backward(

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from klab.ops import _causal_formulas as formulas
+from klab.ops import _repeats
 from klab.ops._operator import Operator, dtype_name, filter_obstacle
 
 
@@ -27,6 +28,8 @@ def causal_conv1d(
     if activation not in (None, "silu", "swish"):
         raise NotImplementedError(f"activation must be None, 'silu' or 'swish', not {activation!r}")
     if not return_final_states:
+        if initial_states is None and seq_idx is None:
+            return _repeats.call(CAUSAL_CONV1D, x, weight, bias, activation)
         return CAUSAL_CONV1D.call(x, weight, bias, initial_states, seq_idx, activation)
     y, final_states = WITH_STATES.call(x, weight, bias, initial_states, seq_idx, activation)
     if final_states_out is None:
@@ -93,8 +96,6 @@ class _Forward(_Causal):
         # A variant is promised only the options that its case sets.
         if final or states is not None or ids is not None:
             return lambda x, weight, bias, states, ids, act: run(x, weight, bias, act, states, final, ids)
-        if for_one_layout := getattr(run, "for_one_layout", None):  # it relies on all that `key` holds
-            return for_one_layout(*args[:3], activation)
         if activation:
             return lambda x, weight, bias, states, ids, act: run(x, weight, bias, act)
         return lambda x, weight, bias, states, ids, act: run(x, weight, bias)

@@ -24,10 +24,10 @@ from klab.ops._routes import Choice, Route
 # Tests add "cpu", which sends CPU tensors to the kernels' CPU back end.
 KERNEL_DEVICES: tuple[str, ...] = ("cuda",)
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+CHOICES_KEPT = 4096
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 _TRACEABLE = (*_PLAIN, FakeTensor, FunctionalTensor)
-_CHOICES_KEPT = 4096
 
 
 class Operator(ABC):
@@ -41,7 +41,8 @@ class Operator(ABC):
 
     def __init__(self, name: str, schema: str, tags: tuple[torch.Tag, ...] = ()) -> None:
         self.choices: dict[Hashable, Choice] = {}
-        self._function = _autograd_function(name, self)
+        self.repeats: dict[Hashable, tuple[Any, ...]] = {}  # filled by _repeats.py
+        self.function = _autograd_function(name, self)
         op = torch.library.custom_op(f"klab::{name}", self._as_declared, mutates_args=(), schema=schema, tags=tags)
         op.register_fake(self.fake)
         if self.is_differentiable:
@@ -86,40 +87,40 @@ class Operator(ABC):
         raise NotImplementedError(f"the derivative for '{self.op.__name__.partition('.')[0]}' is not implemented.")
 
     def call(self, *args: Any) -> Any:
-        if (
-            is_dynamo_compiling()
-            or _len_torch_dispatch_stack()
-            or _are_functorch_transforms_active()
-            or _is_tracing()
-            or forward_ad._current_level >= 0
-        ):
+        if is_transformed():
             return self._dispatch(args)
         needs_gradient = False
         for tensor in args[: self.tensors]:
             if tensor is not None:
-                if type(tensor) not in _PLAIN or tensor.is_neg():
+                if not is_plain(tensor):
                     return self._dispatch(args)
                 if tensor.requires_grad:
                     needs_gradient = is_grad_enabled()
         if not needs_gradient:
             return self.run(args)
-        if self.is_differentiable and self._choice(args).run:
-            return self._function.apply(*args)
+        if self.is_differentiable and self.choice(args).run:
+            return self.function.apply(*args)
         return self.by_torch(*args)
 
     def run(self, args: tuple[Any, ...]) -> Any:
-        try:  # as `_choice` begins, which spares the usual call a frame
-            route, run = self.choices[self.key(*args)]
+        try:  # as `choice` begins, which spares the usual call a frame
+            route, run, _ = self.choices[self.key(*args)]
         except (KeyError, AttributeError, TypeError):
-            route, run = self._choice(args)
-        if run is not None:
-            try:
-                return run(*args)
-            except Exception as error:
-                if _routes.is_build_failure(error):
-                    self.choices[self.key(*args)] = _routes.give_up(self.kernel, route.variant, error)
-                elif not self._eager_obstacle(args):
-                    raise
+            route, run, _ = self.choice(args)
+        if run is None:
+            return self.by_torch(*args)
+        try:
+            return run(*args)
+        except Exception as error:
+            return self.recover(error, route, args)
+
+    def recover(self, error: Exception, route: Route, args: tuple[Any, ...]) -> Any:
+        """Sends a call to torch if its variant could not be built, or was never meant for it."""
+        if _routes.is_build_failure(error):
+            self.choices[self.key(*args)] = _routes.give_up(self.kernel, route.variant, error)
+            self.repeats.clear()
+        elif not self.eager_obstacle(args):
+            raise error
         return self.by_torch(*args)
 
     def explain(self, *args: Any) -> Route:
@@ -129,22 +130,22 @@ class Operator(ABC):
         fresh = self._choose(args, name_refusals=True)
         return known.route if known and fresh.run else fresh.route
 
-    def _choice(self, args: tuple[Any, ...]) -> Choice:
+    def choice(self, args: tuple[Any, ...]) -> Choice:
         try:
             return self.choices[self.key(*args)]
         except (KeyError, AttributeError, TypeError):  # the last two, from arguments of the wrong type
             pass
         # An obstacle may lie in something that the key leaves out, so it is never remembered.
-        if reason := self._eager_obstacle(args):
+        if reason := self.eager_obstacle(args):
             return _routes.to_torch(self.kernel, reason)
-        if len(self.choices) >= _CHOICES_KEPT:
+        if len(self.choices) >= CHOICES_KEPT:
             self.choices.clear()
         return self.choices.setdefault(self.key(*args), self._choose(args))
 
     def _choose(self, args: tuple[Any, ...], name_refusals: bool = False) -> Choice:
-        route, run = _routes.choose(self.kernel, self.case(*args), args[0].device, name_refusals)
-        adapted = None if run is None else self.adapt(run, *args)
-        return _routes.to_torch(self.kernel, adapted) if isinstance(adapted, str) else Choice(route, adapted)
+        route, _, variant = _routes.choose(self.kernel, self.case(*args), args[0].device, name_refusals)
+        adapted = None if variant is None else self.adapt(variant, *args)
+        return _routes.to_torch(self.kernel, adapted) if isinstance(adapted, str) else Choice(route, adapted, variant)
 
     def _obstacle(self, args: tuple[Any, ...]) -> str | None:
         first = args[0]
@@ -159,7 +160,7 @@ class Operator(ABC):
             return f"no kernel takes {first.dtype}"
         return "the input is empty" if first.numel() == 0 else self.obstacle(*args)
 
-    def _eager_obstacle(self, args: tuple[Any, ...]) -> str | None:
+    def eager_obstacle(self, args: tuple[Any, ...]) -> str | None:
         if any(isinstance(tensor, Tensor) and not torch._C._has_storage(tensor) for tensor in args[: self.tensors]):
             return "a tensor has no memory of its own"  # batched gradients, for one
         return self._obstacle(args)
@@ -191,6 +192,21 @@ class Operator(ABC):
         only_vmaps = all(level.key() == functorch.TransformType.Vmap for level in functorch.get_interpreter_stack())
         output = (self.op if only_vmaps else self.by_torch)(a.movedim(in_dims[0], 0), *options)
         return (output, 0) if isinstance(output, Tensor) else (tuple(output), (0,) * len(output))
+
+
+def is_transformed() -> bool:
+    """Whether something traces or transforms this thread's calls."""
+    return (
+        is_dynamo_compiling()
+        or _len_torch_dispatch_stack() > 0
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
+    )
+
+
+def is_plain(tensor: Tensor) -> bool:
+    return type(tensor) in _PLAIN and not tensor.is_neg()
 
 
 def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:

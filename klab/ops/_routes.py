@@ -40,7 +40,9 @@ class Route(NamedTuple):
 
 class Choice(NamedTuple):
     route: Route
-    run: Callable[..., Any] | None = None  # None for torch
+    # Both are None for torch. The first takes an operator's arguments, and the second is the variant's own `run`.
+    run: Callable[..., Any] | None = None
+    variant: Callable[..., Any] | None = None
 
 
 def to_torch(kernel: str, reason: str) -> Choice:
@@ -68,7 +70,7 @@ def choose(kernel: str, values: dict[str, Any], device: torch.device, name_refus
             run = loading.load_variant(ref, spec).run
         except UsageError as error:
             return give_up(kernel, AUTO, error)
-    return Choice(Route(kernel, ref.label, reason), partial(run, **ref.knobs) if ref.knobs else run)
+    return Choice(Route(kernel, ref.label, reason), variant=partial(run, **ref.knobs) if ref.knobs else run)
 
 
 def is_build_failure(error: Exception) -> bool:

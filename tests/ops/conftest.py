@@ -33,3 +33,4 @@ def kernels_on_the_cpu(monkeypatch, operators):
     monkeypatch.delenv("KLAB_WORKSPACE", raising=False)
     for operator in operators:
         operator.choices.clear()
+        operator.repeats.clear()

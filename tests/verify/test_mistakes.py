@@ -33,6 +33,7 @@ SPEC = """
 TEMPLATE = """
 import threading, time
 import torch
+from torch._C._dynamo.guards import _empty_strided_cpu, _empty_strided_cuda
 kept = {{}}
 def run(x, *, mended=False):
     {}
@@ -52,6 +53,13 @@ MISTAKES = {
         "unwritten",
         "never written",
         "return (torch.zeros_like(x) if mended else x.new_empty(x.shape)).add_(x, alpha=2)",
+    ),
+    "past_the_dispatcher": (
+        "unwritten",
+        "400 element(s) of the output are never written",
+        """out = (_empty_strided_cuda if x.is_cuda else _empty_strided_cpu)(tuple(x.shape), x.stride(), x.dtype)
+    out[1 - mended :] = 2 * x[1 - mended :]
+    return out""",
     ),
     "in_place": ("changed_input", "changed its input 0", "return (x.clone() if mended else x.contiguous()).mul_(2)"),
     "returns_input": ("aliased_input", "shares memory with an input", "return 2 * x if mended else x.view(x.shape)"),
