@@ -78,6 +78,12 @@ def causal_conv1d_rows() -> Iterator[tuple[Any, list[str]]]:
             for shape, options in [(usual, {})] * backward + classes:
                 case = spec.Case(*shape, dtype=dtype, backward=backward, **options)
                 yield case, sweep("one_pass", rounds=[4, 16]) if backward else sweep("one_pass", threads=[128, 256])
+        for case, options in itertools.product(spec.SUITE, ({}, last | silu)):
+            yield replace(case, dtype=dtype, backward=True, **options), []
+        # The classes at their worst: together.
+        for shape, options in ((odd, {}), (short, {}), (usual, {"width": 8}), (usual, last | {"width": 8})):
+            for backward in (False, True):
+                yield spec.Case(*shape, dtype=dtype, backward=backward, **options, **every_option), []
     yield from ((spec.Case(*odd, dtype="float16", backward=backward), []) for backward in (False, True))
 
 

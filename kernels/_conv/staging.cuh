@@ -30,6 +30,15 @@ template <bool Cached, class T> __device__ __forceinline__ void copy_vector(T* t
   store(to, load<PER_VECTOR<T>>(from));
 }
 
+// Passes through L1, so it suits what many blocks read.
+__device__ __forceinline__ void copy_word(int* to, const int* from) {
+#if __CUDA_ARCH__ >= 800
+  klab::cp_async_4(to, from);
+#else
+  *to = *from;
+#endif
+}
+
 // Starts to copy elements [first, first + count) of a tensor that ends at `span`, and says where `first` will be.
 // Their neighbours in the same vectors come along, unless they lie outside the tensor.
 // What many blocks read should be Cached: it then passes through L1, and has arrived when this returns.
@@ -60,12 +69,17 @@ __device__ __forceinline__ void commit_staged() {
 #endif
 }
 
-// Ends a group, and waits for the whole block's copies but those of the last Pending groups.
-template <int Pending = 0> __device__ __forceinline__ void await_staged() {
-  commit_staged();
+// Waits for the thread's own copies but those of the last Pending groups.
+template <int Pending> __device__ __forceinline__ void await_own() {
 #if __CUDA_ARCH__ >= 800
   klab::cp_async_wait<Pending>();
 #endif
+}
+
+// Ends a group, and waits for the whole block's copies but those of the last Pending groups.
+template <int Pending = 0> __device__ __forceinline__ void await_staged() {
+  commit_staged();
+  await_own<Pending>();
   __syncthreads();
 }
 

@@ -12,7 +12,7 @@ _BEST_THREADS = 128
 _STEPS = {2: (22, 18), 4: (17, 13)}
 _SHORT_ROW = 96  # up to here a row is cut evenly instead
 _FEWEST_STEPS, _MOST_STEPS = 8, 22
-_ACROSS_WITH_IDS = 16  # few, so that many rows share them
+_ACROSS_WITH_IDS = {2: 16, 4: 32}  # few, so that many rows share their masks
 _SETUP_STEPS = 12  # a thread's share of the copies costs as much as this many steps
 
 
@@ -27,7 +27,7 @@ class Tiles:
 
     @classmethod
     def best(cls, p: Problem) -> "Tiles":
-        fitting = (tiles for tiles in _candidates(p) if tiles.shared_bytes(3, 1) <= SHARED_BYTES)
+        fitting = (tiles for tiles in _candidates(p) if tiles.shared_bytes(3, 2) <= SHARED_BYTES)
         return min(fitting, key=lambda tiles: tiles._cost)
 
     @property
@@ -56,7 +56,7 @@ class Tiles:
     def shared_bytes(self, tiles: int, rows_of_ids: int) -> int:
         p = self.problem
         steps = self.across * self.steps + 2 * (p.width - 1)
-        of_x, of_ids = (ceil_div(steps * size, VECTOR_BYTES) + 1 for size in (p.x.dtype.itemsize, 4))
+        of_x, of_ids = ceil_div(steps * p.x.dtype.itemsize, VECTOR_BYTES) + 1, ceil_div(steps * 4, VECTOR_BYTES) + 2
         return VECTOR_BYTES * (tiles * self.rows * of_x + p.packed * rows_of_ids * of_ids)
 
     @property
@@ -73,7 +73,7 @@ def _candidates(p: Problem) -> Iterator[Tiles]:
         choices = (max(_FEWEST_STEPS, ceil_div(length, ceil_div(max(1, length), _MOST_STEPS))),)
     for steps in {max(steps, p.width - 1) for steps in choices}:
         pieces = max(1, ceil_div(length, steps))
-        for most in (_ACROSS_WITH_IDS,) if p.packed else (_BEST_THREADS, _MOST_THREADS):
+        for most in (_ACROSS_WITH_IDS[p.x.dtype.itemsize],) if p.packed else (_BEST_THREADS, _MOST_THREADS):
             across = ceil_div(pieces, ceil_div(pieces, most))
             for threads in range(32, _MOST_THREADS + 1, 32):
                 if threads >= across:

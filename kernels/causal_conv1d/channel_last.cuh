@@ -53,16 +53,16 @@ template <int Size, int Early = HALO> struct Window {
   }
 };
 
-// The thread's filters as they lay in memory.
+// The thread's filters as they lay in memory. Something is loaded even for no bias, or the load would be awaited here.
 struct LoadedFilters {
   Pack<WEIGHT, CHANNELS * WIDTH> taps;
-  Pack<WEIGHT, 1> biases[CHANNELS] = {};
+  Pack<WEIGHT, 1> biases[CHANNELS];
+  bool biased;
 
   __device__ __forceinline__ LoadedFilters(const Problem& p, Index d)
-      : taps(load<CHANNELS * WIDTH, CHANNELS * (WIDTH & -WIDTH)>(p.weight + d * WIDTH)) {
+      : taps(load<CHANNELS * WIDTH, CHANNELS * (WIDTH & -WIDTH)>(p.weight + d * WIDTH)), biased(p.bias) {
 #pragma unroll
-    for (int c = 0; c < CHANNELS; ++c)
-      if (p.bias) biases[c] = load<1>(p.bias + d + c);
+    for (int c = 0; c < CHANNELS; ++c) biases[c] = load<1>((biased ? p.bias : p.weight) + d + c);
   }
 
   __device__ __forceinline__ void widen(Filter (&filters)[CHANNELS]) const {
@@ -70,7 +70,7 @@ struct LoadedFilters {
     for (int c = 0; c < CHANNELS; ++c) {
 #pragma unroll
       for (int k = 0; k < WIDTH; ++k) filters[c].taps[k] = taps[c * WIDTH + k];
-      filters[c].bias = biases[c][0];
+      filters[c].bias = biased ? biases[c][0] : 0.0f;
     }
   }
 };

@@ -9,7 +9,8 @@ from torch import Tensor
 from torch._C._dynamo.guards import _empty_strided_cuda  # type: ignore[attr-defined]
 
 from .._conv.launching import PLANS_KEPT, VECTOR_BYTES, layout_of, packed_filter, require_shape
-from ._plans import backward_plan, forward_plan
+from ._backward_plan import backward_plan
+from ._forward_plan import forward_plan
 from ._problem import prepare_sequences
 
 SPACE = {"threads": [128, 256, 512], "vectors": [1, 2, 4], "steps": [4, 8, 16], "rounds": [4, 8, 16]}
@@ -105,7 +106,7 @@ def backward(
         require_shape("grad_final_states", grad_final_states.shape, (*x.shape[:2], weight.shape[-1] - 1))
         grad_final_states = grad_final_states.to(x.dtype).contiguous()
     key = (*layout_of(x), taps.shape, taps.dtype, None if offsets is None else offsets.shape, activation, sequences)
-    plan = backward_plan(key, layout_of(grad_y), steps, rounds)
+    plan = backward_plan(key, layout_of(grad_y), x.device, steps, rounds)
 
     grad_x, grad_weight = x.new_empty_strided(x.shape, plan.output_strides), torch.empty_like(taps)
     grad_bias, grad_initial = [None if tensor is None else torch.empty_like(tensor) for tensor in (offsets, states)]

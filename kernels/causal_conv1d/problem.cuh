@@ -56,9 +56,11 @@ struct Problem {
   __device__ float input(Index b, Index d, Index t) const { return t < 0 ? state(b, d, t) : read(x.at(b, d, t)); }
 
   // Steps outside the row take the id of the nearest end.
-  __device__ int id(Index b, Index t) const {
-    return PACKED ? ids[b * length + (t < 0 ? 0 : t < length ? t : length - 1)] : 0;
+  __device__ const int* id_at(Index b, Index t) const {
+    return ids + (b * length + (t < 0 ? 0 : t < length ? t : length - 1));
   }
+
+  __device__ int id(Index b, Index t) const { return PACKED ? *id_at(b, t) : 0; }
 
   __device__ bool in_final_state(Index b, Index t) const {
     return t >= length - HALO && t < length && id(b, t) == id(b, length - 1) && id(b, t) >= 0;

@@ -1,6 +1,6 @@
 // The forward pass on tiles in shared memory. x may have any strides.
 //
-// Shared memory: a tile of x, one of y, and a row of sequence ids.
+// Shared memory: a tile of x, one of y, and a row of tap masks.
 #include "staged.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
@@ -15,24 +15,28 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   State state;
   state.fetch(initial, p, tile.b, tile.channel(), tile.step() == 0 && tile.channel() < dim);
   const X* inputs = tile.stage_rows<TOGETHER, HALO, 0>(buffer, p, p.x);
-  const int* staged_ids = tile.stage_ids<0>(buffer + 2 * Tile::room(), p);
+  const unsigned* masks =
+      tile.make_masks<STEPS>(buffer + 2 * Tile::room(), p, [&](int i) { return p.id(tile.b, tile.begin + i); });
   const Outputs outputs(buffer + Tile::room(), y, p, tile);
   await_staged();
 
   if (const int left = tile.left(p); left > 0) {
     const Filter filter = loaded.widened();
-    const Window<0> window(inputs, staged_ids, state, tile.step() == 0);
+    const Window<0> window(inputs, masks, state, tile.step() == 0, left);
 #pragma unroll
-    for (int i = 0; i < STEPS; ++i) outputs.put(i, activated(filtered(filter, window.x + i, window.id + i)), left);
+    for (int i = 0; i < STEPS; ++i) {
+      const float* x = window.x + i;
+      const float sum = PACKED ? MaskedOutput(window.masks, i).filtered(filter, x) : filtered(filter, x, nullptr);
+      outputs.put(i, activated(sum), left);
+    }
 
     if (STATES && final_states && left <= STEPS) {
-      const int last = PACKED ? staged_ids[left - 1] : 0;
+      const unsigned kept = kept_in_final_state(masks, left);
 #pragma unroll 1
       for (int t = -HALO; t < 0; ++t) {
         const bool is_state = length + t < 0;
-        const int id = PACKED ? staged_ids[is_state ? 0 : left + t] : 0;
         const float input = is_state ? p.state(tile.b, tile.channel(), length + t) : read(inputs + left + t);
-        write(final_states + p.state_offset(tile.b, tile.channel(), t), id == last && id >= 0 ? input : 0.0f);
+        write(final_states + p.state_offset(tile.b, tile.channel(), t), kept >> (HALO + t) & 1 ? input : 0.0f);
       }
     }
   }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "../_conv/staging.cuh"
-#include "window.cuh"
+#include "tap_masks.cuh"
 
 struct Tile {
   Index b, d, begin;  // the first channel and step
@@ -21,7 +21,10 @@ struct Tile {
     return whole_vectors<T>(steps() + 2 * HALO) + PER_VECTOR<T>;
   }
   static __device__ __forceinline__ int room() { return blockDim.y * pitch<X>(); }
-  static __device__ __forceinline__ int room_of_ids() { return PACKED * pitch<int>() * sizeof(int) / sizeof(X); }
+  // Or of masks. The last word of masks may reach up to eight steps further than the threads do.
+  static __device__ __forceinline__ int room_of_ids() {
+    return PACKED * (pitch<int>() + PER_VECTOR<int>) * sizeof(int) / sizeof(X);
+  }
 
   static __device__ __forceinline__ Team row() { return {int(threadIdx.x), int(blockDim.x)}; }
   static __device__ __forceinline__ Team block() {
@@ -59,11 +62,21 @@ struct Tile {
     return buffer + own;
   }
 
-  template <int Ahead> __device__ __forceinline__ const int* stage_ids(X* buffer, const Problem& p) const {
-    if (!PACKED) return nullptr;
-    return stage<true>(reinterpret_cast<int*>(buffer), p.ids, p.batch * p.length, b * p.length + begin - HALO,
-                 HALO + steps() + Ahead, block()) +
-           (HALO + threadIdx.x * STEPS);
+  // Works out the masks of Count steps for each of a row's threads, and says where the thread's own will be.
+  // id(i) is that of the tile's step i.
+  template <int Count, class Id>
+  __device__ __forceinline__ const unsigned* make_masks(X* buffer, const Problem& p, Id id) const {
+    constexpr int WORDS = ceil_div(Count, MASKS_A_WORD);
+    unsigned* const words = reinterpret_cast<unsigned*>(buffer);
+#pragma unroll 1
+    for (int w = block().member; PACKED && w < blockDim.x * WORDS; w += block().size) {
+      const int first = w / WORDS * STEPS + w % WORDS * MASKS_A_WORD;
+      int ids[HALO + MASKS_A_WORD];
+#pragma unroll
+      for (int i = 0; i < HALO + MASKS_A_WORD; ++i) ids[i] = id(first + i - HALO);
+      words[w] = compare_ids(ids, p.length - begin - first);
+    }
+    return words + threadIdx.x * WORDS;
   }
 };
 
@@ -91,18 +104,25 @@ struct Outputs {
   }
 };
 
-// The inputs and sequence ids of a thread's steps, with HALO before them and Ahead after.
+// The inputs of a thread's steps, with HALO before them and Ahead after, and the masks of their outputs.
 template <int Ahead> struct Window {
-  static constexpr int SIZE = HALO + STEPS + Ahead;
+  static constexpr int SIZE = HALO + STEPS + Ahead, WORDS = ceil_div(STEPS + Ahead, MASKS_A_WORD);
   float x[SIZE];
-  int id[SIZE];
+  unsigned masks[WORDS];
 
-  __device__ __forceinline__ Window(const X* inputs, const int* ids, const State& initial, bool starts_row) {
+  __device__ __forceinline__ Window(const X* inputs, const unsigned* staged_masks, const State& initial,
+                                    bool starts_row, int left) {
 #pragma unroll
-    for (int i = -HALO; i < STEPS + Ahead; ++i) {
-      const bool is_state = i < 0 && starts_row;
-      x[HALO + i] = (is_state ? initial.steps[i < 0 ? HALO + i : 0] : load<1>(inputs + i))[0];
-      id[HALO + i] = PACKED ? ids[is_state ? 0 : i] : 0;
-    }
+    for (int i = -HALO; i < STEPS + Ahead; ++i)
+      x[HALO + i] = (i < 0 && starts_row ? initial.steps[i < 0 ? HALO + i : 0] : load<1>(inputs + i))[0];
+#pragma unroll
+    for (int w = 0; w < WORDS; ++w) masks[w] = PACKED ? staged_masks[w] : low_bits(left - 32 * w);
   }
 };
+
+// Bit k says whether step k of the final state belongs to the row's last sequence.
+__device__ __forceinline__ unsigned kept_in_final_state(const unsigned* staged_masks, int left) {
+  if (!PACKED) return low_bits(HALO);
+  const MaskedOutput last(staged_masks, left - 1);
+  return last.word >> (last.first + 1) & low_bits(HALO);
+}

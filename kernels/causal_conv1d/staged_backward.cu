@@ -4,53 +4,60 @@
 // The activation's argument is computed again, the halo's too, so threads exchange nothing but their sums for the
 // filter. Those are added in a fixed order, here and in sum_slabs.cu, so the result is the same on every run.
 //
-// Shared memory: a tile of grad_x, and BUFFERS times one each of x and grad_y and a row of sequence ids.
+// Shared memory: a tile of grad_x, a row of tap masks, and BUFFERS times a tile each of x and grad_y and a row of ids.
 // With two buffers, a tile is copied while the one before it is worked on. At the end row_sums.cuh takes it all over.
 #include "row_sums.cuh"
 #include "staged.cuh"
 
+// A tile on its way. Its loads start together, since one that starts later queues behind the next tile's.
 struct Staged {
-  int x, grad_y, ids;  // where the thread's first step is in each; pointers that are handed on become generic
+  int x, grad_y;  // where the thread's first step is in each; pointers that are handed on become generic
+  State initial, of_final;
 };
 
 __device__ __forceinline__ void differentiate_tile(const Problem& p, const Tile& tile, const Filter& filter,
-                                                   const X* buffer, const Staged& staged, const State& state,
+                                                   const X* buffer, const Staged& staged, const unsigned* masks,
                                                    const X* grad_final, X* grad_initial, const Outputs& outputs,
                                                    float (&sums)[SUMS]) {
   const int left = tile.left(p);
-  const int* ids = reinterpret_cast<const int*>(buffer) + staged.ids;
-  const Window<HALO> window(buffer + staged.x, ids, state, tile.step() == 0);
+  const Window<HALO> window(buffer + staged.x, masks, staged.initial, tile.step() == 0, left);
   float of_outputs[STEPS + HALO], of_inputs[window.SIZE] = {};
 #pragma unroll
   for (int i = 0; i < STEPS + HALO; ++i) of_outputs[i] = read(buffer + staged.grad_y + i);
 #pragma unroll
   for (int i = 0; i < STEPS + HALO; ++i) {
-    const Output output(window.id + i, i < left);
-    const float of_sum = output.to_inputs(filter, window.x + i, of_outputs[i], of_inputs + i);
-    if (i < STEPS) output.to_filter(window.x + i, of_sum, sums);
+    const MaskedOutput output(window.masks, i);
+    output.differentiate(filter, window.x + i, of_outputs[i], of_inputs + i, i < STEPS ? sums : nullptr);
     if (i >= HALO) outputs.put(i - HALO, of_inputs[i], left);
   }
 
   settle(sums);
   if (STATES) settle(of_inputs);
   if (STATES && grad_initial && tile.step() == 0) {
+    if (left < HALO) {
 #pragma unroll
-    for (int t = -HALO; t < 0; ++t)
-      write(grad_initial + p.state_offset(tile.b, tile.channel(), t),
-            of_inputs[HALO + t] + p.through_final_state(grad_final, tile.b, tile.channel(), t));
+      for (int i = 0; i < HALO; ++i)
+        of_inputs[i] += p.through_final_state(grad_final, tile.b, tile.channel(), i - HALO);
+    }
+    X* const first = grad_initial + p.state_offset(tile.b, tile.channel(), -HALO);
+#pragma unroll
+    for (int i = 0; i < HALO; ++i) write(first + i, of_inputs[i]);
   }
   if (STATES && grad_final && left < STEPS + HALO) {
-    const int last = PACKED ? ids[left - 1] : 0;
-    const X* of_final = klab::computed_once(grad_final + p.state_offset(tile.b, tile.channel(), -left));
+    // Registers have no index, so the final state's gradients reach their steps by way of the outputs' places.
+    const auto kept = (unsigned long long)kept_in_final_state(masks, left) << left >> HALO;
 #pragma unroll
-    for (int i = 0; i < STEPS; ++i) {
-      if (unsigned(left - 1 - i) < HALO && (!PACKED || (ids[i] == last && last >= 0)))
-        outputs.put(i, of_inputs[HALO + i] + read(of_final + i), STEPS);
+    for (int k = 0; k < HALO; ++k) {
+      const unsigned i = left - HALO + k;
+      if (i < STEPS && kept >> i & 1) store(outputs.own + i, staged.of_final.steps[k]);
     }
+#pragma unroll
+    for (int i = 0; i < STEPS; ++i)
+      if (kept & 1ull << i) outputs.put(i, of_inputs[HALO + i] + read(outputs.own + i), STEPS);
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     causal_conv1d_staged_backward(BACKWARD_PARAMETERS, unsigned groups, unsigned parts) {
   extern __shared__ __align__(16) unsigned char memory[];
   X* const buffer = reinterpret_cast<X*>(memory);
@@ -61,13 +68,21 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   Tile next(first_b, group, slab * rounds - first_b * parts);
   rounds = min(Index(rounds), batch * Index(parts) - slab * rounds);
 
+  const auto room = [&](int round) {
+    return buffer + (Tile::room() + Tile::room_of_ids() + round % BUFFERS * (2 * Tile::room() + Tile::room_of_ids()));
+  };
+  const auto ids_of = [&](int round) { return reinterpret_cast<int*>(room(round) + 2 * Tile::room()) + HALO; };
   const auto stage_next = [&](int round) {
-    X* const room = buffer + Tile::room() + round % BUFFERS * (2 * Tile::room() + Tile::room_of_ids());
-    if (STATES && grad_final && next.left(p) > 0 && next.left(p) <= STEPS)
-      klab::prefetch_l2(grad_final + p.state_offset(next.b, next.channel(), -1));
-    return Staged{int(next.stage_rows<TOGETHER, HALO, HALO>(room, p, p.x) - buffer),
-                  int(next.stage_rows<TOGETHER, 0, HALO>(room + Tile::room(), p, GRAD_Y) - buffer),
-                  PACKED ? int(next.stage_ids<HALO>(room + 2 * Tile::room(), p) - reinterpret_cast<int*>(buffer)) : 0};
+    Staged staged{int(next.stage_rows<TOGETHER, HALO, HALO>(room(round), p, p.x) - buffer),
+                  int(next.stage_rows<TOGETHER, 0, HALO>(room(round) + Tile::room(), p, GRAD_Y) - buffer)};
+    const Team block = Tile::block();
+#pragma unroll 1
+    for (int i = block.member - HALO; PACKED && i < Tile::steps() + HALO + MASKS_A_WORD; i += block.size)
+      copy_word(ids_of(round) + i, p.id_at(next.b, next.begin + i));
+    const int left = next.left(p);
+    if (STATES && left > 0 && next.step() == 0) staged.initial.fetch(initial, p, next.b, next.channel(), true);
+    if (STATES && left > 0 && left < STEPS + HALO) staged.of_final.fetch(grad_final, p, next.b, next.channel(), true);
+    return staged;
   };
 
   const LoadedFilter loaded = load_filter(p, min(next.channel(), dim - 1));
@@ -76,8 +91,6 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll 1
   for (int round = 0; round < rounds; ++round) {
     const Tile tile = next;
-    State state;
-    state.fetch(initial, p, tile.b, tile.channel(), tile.step() == 0 && tile.channel() < dim);
     const Staged staged = coming;
     next.begin += Tile::steps();
     if (WHOLE_ROWS || next.begin >= length) next.begin = 0, ++next.b;
@@ -85,8 +98,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (BUFFERS > 1 && round + 1 < rounds) coming = stage_next(round + 1);
     const Outputs outputs(buffer, grad_x, p, tile);
     await_staged<BUFFERS - 1>();
+    const unsigned* masks =
+        tile.make_masks<STEPS + HALO>(buffer + Tile::room(), p, [&](int i) { return ids_of(round)[i]; });
+    if (PACKED) __syncthreads();
     if (tile.left(p) > 0)
-      differentiate_tile(p, tile, loaded.widened(), buffer, staged, state, grad_final, grad_initial, outputs, sums);
+      differentiate_tile(p, tile, loaded.widened(), buffer, staged, masks, grad_final, grad_initial, outputs, sums);
     __syncthreads();
     if (BUFFERS == 1 && round + 1 < rounds) coming = stage_next(0);
     outputs.unstage();

@@ -2,7 +2,7 @@
 
 import random
 from itertools import product
-from math import nan
+from math import ceil, nan
 
 import pytest
 import torch
@@ -167,6 +167,40 @@ def test_random_shapes_agree_with_float64(device, options, dims, lengths, backwa
             assert not missed_gates(arguments, one_pass.run(*arguments)), case
 
 
+def gradients_and_kernels(arguments, **knobs):
+    with cuda.checked(), cuda.observe() as launches:
+        return one_pass.run(*arguments, **knobs), [launch.source.stem for launch in launches]
+
+
+@pytest.mark.parametrize(
+    ("options", "lengths"),
+    [({"dtype": "bfloat16"}, [8, 48, 264, 2064]), ({"width": 11}, [16, 112])],
+)
+def test_lanes_hand_gradients_on_across_rounds_slabs_and_rows(device, options, lengths):
+    draw = random.Random(0)
+    torch.manual_seed(0)
+    for length, rounds in product(lengths, (1, 2, 1000)):
+        case = spec.Case(draw.randint(1, 9), draw.choice([1, 3, 17]), length, backward=True, **options, **ALL_OPTIONS)
+        with torch.device(device):
+            arguments = Arguments(*spec.inputs(case))
+        gradients, kernels = gradients_and_kernels(arguments, rounds=rounds)
+        assert kernels[0] == "sliding_backward" and not missed_gates(arguments, gradients), (case, rounds)
+
+
+@pytest.mark.parametrize("options", [{"dtype": "bfloat16", **ALL_OPTIONS}, {"width": 7, "bias": False}])
+def test_a_cluster_adds_up_the_bits_that_a_second_launch_would(device, options):
+    torch.manual_seed(0)
+    for shape in ((1, 64, 250), (3, 136, 131), (70, 72, 2)):
+        with torch.device(device):
+            arguments = Arguments(*spec.inputs(spec.Case(*shape, layout="channel-last", backward=True, **options)))
+        gradients, kernels = gradients_and_kernels(arguments)
+        assert not missed_gates(arguments, gradients), shape
+        assert len(kernels) == 1 or cuda.card(device).arch < 90
+        rounds = ceil(shape[0] * ceil(shape[2] / 8) / 32)  # chunks of 8 steps, for 8 blocks of 4 warps
+        in_two_launches, kernels = gradients_and_kernels(arguments, rounds=rounds)
+        assert kernels == ["chunked_backward", "sum_slabs"] and all(map(torch.equal, gradients, in_two_launches))
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("rounds", [1, 3, 1000])
 def test_grad_y_may_have_the_other_layout_and_slabs_any_size(device, layout, rounds):
@@ -177,11 +211,14 @@ def test_grad_y_may_have_the_other_layout_and_slabs_any_size(device, layout, rou
     assert not missed_gates(arguments, one_pass.run(*arguments._replace(grad_y=other), rounds=rounds))
 
 
-@pytest.mark.parametrize(("layout", "length"), [("channel-first", 7), ("channel-first", 16), ("channel-last", 7)])
-def test_a_nan_spoils_only_the_gradients_that_depend_on_it(device, layout, length):
+@pytest.mark.parametrize(
+    ("layout", "dim", "length"),
+    [("channel-first", 24, 7), ("channel-first", 24, 16), ("channel-last", 24, 7), ("channel-last", 64, 7)],
+)
+def test_a_nan_spoils_only_the_gradients_that_depend_on_it(device, layout, dim, length):
     torch.manual_seed(0)
     with torch.device(device):
-        case = spec.Case(2, 24, length, dtype="bfloat16", layout=layout, backward=True, **ALL_OPTIONS)
+        case = spec.Case(2, dim, length, dtype="bfloat16", layout=layout, backward=True, **ALL_OPTIONS)
         arguments = Arguments(*spec.inputs(case))
     arguments.seq_idx[:] = torch.tensor([0] * (length - 4) + [-1, 1, 1, 2])
     spoiled = {"x": arguments.x.clone(), "grad_y": arguments.grad_y.clone()}

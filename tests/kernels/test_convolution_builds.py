@@ -14,6 +14,7 @@ CALLS = [
         for options in ({}, {"length": 2047}, {"layout": "channel-last", "width": 2}, {"width": 40})
         for backward in (False, True)
     ),
+    ("causal_conv1d", "one_pass", {**EVERY_OPTION, "layout": "channel-last", "backward": True}),  # in clusters
     ("causal_conv1d", "one_pass", {"batch": 1 << 16, "length": 37, "backward": True}),  # with 64-bit indices
     ("causal_conv1d", "one_pass", {"batch": 1 << 10, "layout": "channel-last", "backward": True}),
     ("cross_scan_conv", "stencil", {"batch": 1 << 20, "height": 14, "width": 14}),
@@ -35,5 +36,5 @@ def test_it_builds_for_every_architecture_without_local_memory(kernel, variant, 
         module.run(*spec.inputs(spec.Case(**flags)))
     assert launches
     for launch in launches:
-        for arch in (80, 90, 100, 120):
+        for arch in (90, 100, 120) if "clusters" in launch.source.name else (80, 90, 100, 120):
             assert cuda.build(launch.source, launch.name, launch.defines, arch).stack_bytes == 0
