@@ -91,6 +91,7 @@ def _chunked_backward(p: Problem, views: list[View], clusters: bool) -> Work | N
         BLOCKS=resident,
         CLUSTER=_CLUSTER,
         STEPS=_CHUNK_STEPS,
+        WHOLE=length % _CHUNK_STEPS == dim % _CHUNK_CHANNELS == 0,
         STAGES=3 if element_bytes == 2 and blocks < 1.5 * PROCESSORS else 2,
         **dict.fromkeys(("CHANNELS", "ALIGNED", "GRAD_ALIGNED"), _CHUNK_CHANNELS // 32),
     )

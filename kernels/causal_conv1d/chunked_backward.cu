@@ -5,6 +5,8 @@
 // batch entry, and works out their tap masks by a vote. A block's warps together make a slab.
 //
 // The sums for the filter are added in a fixed order, here and in sum_slabs.cu or cluster_sums.cuh.
+//
+// Define WHOLE: rows are whole chunks, and the channels whole warps', so that few steps need a test.
 #include "../_conv/staging.cuh"
 #include "channel_last_backward.cuh"
 #include "tap_masks.cuh"
@@ -16,7 +18,7 @@
 #define CLUSTER_SHAPE
 #endif
 
-static_assert(CHANNELS == 2 && HALO + STEPS <= 32, "a lane sends a pair of sums, and copies one id");
+static_assert(CHANNELS == 2 && HALO <= STEPS && STEPS <= 16, "a lane sends a pair of sums, and copies one id");
 using Unsigned = unsigned INDEX;
 constexpr int COLUMNS = 32 * CHANNELS, WARPS = THREADS / 32, MASK_WORDS = ceil_div(STEPS, MASKS_A_WORD);
 
@@ -30,10 +32,10 @@ struct Chunk {
                                                     Index first_channel, Index t) {
     constexpr int N = PER_VECTOR<X>, ACROSS = COLUMNS / N;
     const int column = threadIdx.x % ACROSS * N, row = threadIdx.x / ACROSS;
-    const Index first = b * view.batch_stride + min(first_channel + column, p.dim - N);
+    const Index d = first_channel + column, first = b * view.batch_stride + (WHOLE ? d : min(d, p.dim - N));
 #pragma unroll
     for (int i = 0; i < STEPS; i += 32 / ACROSS) {
-      const Index step = min(t + row + i, p.length - 1);
+      const Index step = WHOLE ? t + row + i : min(t + row + i, p.length - 1);
       copy_vector<false>(&to[row + i][column], view.first + (first + step * view.step_stride));
     }
   }
@@ -46,11 +48,11 @@ struct Chunk {
 
   // A lane decides one bit of each word. So many of the steps are `left` in the row.
   __device__ __forceinline__ void vote_on_masks(Index left, unsigned (&masks)[MASK_WORDS]) const {
-    masks[0] = low_bits(left);
+    masks[0] = WHOLE ? ~0u : low_bits(left);
 #pragma unroll
     for (int w = 0; PACKED && w < MASK_WORDS; ++w) {
       const int i = (32 * w + threadIdx.x) / MASK_BITS, k = min(int(threadIdx.x % MASK_BITS), HALO), own = id[HALO + i];
-      masks[w] = __ballot_sync(~0u, (i < left) & (own >= 0) & (id[i + k] == own));
+      masks[w] = __ballot_sync(~0u, (WHOLE || i < left) & (own >= 0) & (id[i + k] == own));
     }
   }
 };
@@ -122,7 +124,8 @@ extern "C" __global__ void CLUSTER_SHAPE __launch_bounds__(THREADS, BLOCKS)
           MaskedOutput(masks, i).differentiate(filters[c], recent.x[c], of_output[c], recent.of_inputs[c], sums[c]);
         }
         const auto narrowed = recent.narrowed(0);
-        if (Unsigned(t + i - HALO) < ordinary) store(outgoing + (long long)i * dim, narrowed);
+        const bool is_ordinary = WHOLE ? i >= HALO || t > 0 : Unsigned(t + i - HALO) < ordinary;
+        if (is_ordinary) store(outgoing + (long long)i * dim, narrowed);
       }
     }
     if (own >= dim) continue;
@@ -143,6 +146,7 @@ extern "C" __global__ void CLUSTER_SHAPE __launch_bounds__(THREADS, BLOCKS)
 #pragma unroll
   for (int k = 0; k <= WIDTH; ++k) memory.of_warps[threadIdx.y][k][threadIdx.x] = {sums[0][k], sums[1][k]};
   __syncthreads();
+#pragma unroll 1
   for (int k = threadIdx.y; k <= WIDTH; k += WARPS) {
     float2 total = {};
 #pragma unroll

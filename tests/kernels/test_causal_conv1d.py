@@ -190,7 +190,7 @@ def test_lanes_hand_gradients_on_across_rounds_slabs_and_rows(device, options, l
 @pytest.mark.parametrize("options", [{"dtype": "bfloat16", **ALL_OPTIONS}, {"width": 7, "bias": False}])
 def test_a_cluster_adds_up_the_bits_that_a_second_launch_would(device, options):
     torch.manual_seed(0)
-    for shape in ((1, 64, 250), (3, 136, 131), (70, 72, 2)):
+    for shape in ((2, 128, 120), (3, 136, 131), (70, 72, 2)):
         with torch.device(device):
             arguments = Arguments(*spec.inputs(spec.Case(*shape, layout="channel-last", backward=True, **options)))
         gradients, kernels = gradients_and_kernels(arguments)
