@@ -1,5 +1,6 @@
 """Chooses the backward pass's kernel and its grid."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from math import gcd, prod
 from typing import NamedTuple
@@ -12,7 +13,6 @@ from .._conv.launching import (
     PLANS_KEPT,
     SHARED_BYTES,
     VECTOR_BYTES,
-    Launch,
     Layout,
     View,
     ceil_div,
@@ -30,14 +30,14 @@ _FEW_STEPS = 3072  # of a channel, over the batch
 _SHORT_ROW = 256
 _CHUNK_STEPS, _CHUNK_CHANNELS = 8, 64
 _CLUSTER = 8  # the most that every card with clusters allows
-_SMALL_BYTES = 16 << 20  # of x, up to which a second launch costs more than staging does; more with options
+_SMALL_BYTES = 16 << 20  # of a plain float32 x, up to which a second launch costs more than staging does
 
 
 class BackwardPlan(NamedTuple):
-    launch: Launch
+    launch: Callable[..., None]
     output_strides: tuple[int, ...]
     partial_floats: int = 0
-    sum_slabs: Launch | None = None
+    sum_slabs: Callable[..., None] | None = None
 
 
 @lru_cache(PLANS_KEPT)
@@ -58,10 +58,10 @@ def backward_plan(key: Key, grad_y: Layout, device: torch.device, steps: int, ro
 
     slabs, rounds = work.cut(rounds)
     sizes = (*p.x.shape, *p.x.strides, *views[1].strides, rounds, *work.sizes)
-    plan = BackwardPlan(Launch(work.kernel, work.groups * slabs, work.block, sizes, work.shared), p.output_strides)
+    launch = work.kernel.prepare(work.groups * slabs, work.block, *sizes, shared=work.shared)
     if work.clustered or (slabs == 1 and not wide):
-        return plan
-    return plan._replace(partial_floats=slabs * p.x.shape[1] * (p.width + 1), sum_slabs=sum_slabs(p, slabs))
+        return BackwardPlan(launch, p.output_strides)
+    return BackwardPlan(launch, p.output_strides, slabs * p.x.shape[1] * (p.width + 1), sum_slabs(p, slabs))
 
 
 def _any_width_backward(p: Problem, views: list[View]) -> Work:
@@ -79,7 +79,9 @@ def _chunked_backward(p: Problem, views: list[View], clusters: bool) -> Work | N
     options, resident = p.states or p.packed, 5 if p.width <= 4 and p.index_type(views) == "int" else 3
     blocks, rounds = groups * _CLUSTER, all_rounds / _CLUSTER
     fills_gpu = blocks <= resident * PROCESSORS and rounds >= 0.5 and (blocks >= PROCESSORS / 2 or rounds <= 8)
-    small = fills_gpu and prod(p.x.shape) * element_bytes <= _SMALL_BYTES * (1.5 if options else 1)
+    small = fills_gpu and prod(p.x.shape) * element_bytes <= _SMALL_BYTES * (
+        1.5 if options or element_bytes == 2 else 1
+    )
     if not small and not (element_bytes == 2 and options and (p.width > 4 or length < _SHORT_ROW)):
         return None
     clustered = small and clusters
@@ -92,7 +94,7 @@ def _chunked_backward(p: Problem, views: list[View], clusters: bool) -> Work | N
         CLUSTER=_CLUSTER,
         STEPS=_CHUNK_STEPS,
         WHOLE=length % _CHUNK_STEPS == dim % _CHUNK_CHANNELS == 0,
-        STAGES=3 if element_bytes == 2 and blocks < 1.5 * PROCESSORS else 2,
+        STAGES=3 if element_bytes == 2 and small else 2,
         **dict.fromkeys(("CHANNELS", "ALIGNED", "GRAD_ALIGNED"), _CHUNK_CHANNELS // 32),
     )
     slabs = _CLUSTER if small else 0

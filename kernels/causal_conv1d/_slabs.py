@@ -1,10 +1,11 @@
 """Cuts a backward pass into slabs of steps, and adds up what each slab finds for the filter."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from klab import cuda
 
-from .._conv.launching import Launch, ceil_div, power_of_two_from
+from .._conv.launching import ceil_div, power_of_two_from
 from ._problem import Problem
 
 PROCESSORS = 132  # of an H100. No cut depends on the GPU at hand, so every card adds its sums in the same order
@@ -47,8 +48,8 @@ class Work(NamedTuple):
         return min(idle, key=lambda waves: max(idle[waves], 0.1)) * slots // groups
 
 
-def sum_slabs(p: Problem, slabs: int) -> Launch:
+def sum_slabs(p: Problem, slabs: int) -> Callable[..., None]:
     dim, sharers = p.x.shape[1], min(_SUM_THREADS, power_of_two_from(slabs // _SLABS_A_THREAD))
     plain = Problem(p.x, p.width, p.weight_type, False, False, False)
     kernel, side = plain.kernel("sum_slabs", "sum_slabs", [], THREADS=_SUM_THREADS), _SUM_THREADS // sharers
-    return Launch(kernel, ceil_div(dim * (p.width + 1), side), (side, sharers), (dim, slabs))
+    return kernel.prepare(ceil_div(dim * (p.width + 1), side), (side, sharers), dim, slabs)

@@ -112,12 +112,10 @@ def backward(
     grad_bias, grad_initial = [None if tensor is None else torch.empty_like(tensor) for tensor in (offsets, states)]
     if x.numel():
         partial = x.new_empty(plan.partial_floats, dtype=torch.float32) if plan.sum_slabs else None
-        kernel, grid, block, sizes, shared = plan.launch
         outputs = (grad_x, grad_initial, grad_weight, grad_bias, partial)
-        kernel(grid, block, x, taps, offsets, states, ids, grad_y, grad_final_states, *outputs, *sizes, shared=shared)
+        plan.launch(x, taps, offsets, states, ids, grad_y, grad_final_states, *outputs)
         if plan.sum_slabs:
-            kernel, grid, block, sizes, _ = plan.sum_slabs
-            kernel(grid, block, partial, grad_weight, grad_bias, *sizes)
+            plan.sum_slabs(partial, grad_weight, grad_bias)
     else:
         for source, gradient in ((None, grad_weight), (None, grad_bias), (grad_final_states, grad_initial)):
             if gradient is not None:
