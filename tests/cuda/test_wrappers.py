@@ -142,6 +142,33 @@ def test_blocks_of_a_cluster_send_each_other_rows(device, tmp_path):
     assert out.tolist() == [[[[sender, 32 * to + i] for i in range(32)] for sender in range(4)] for to in range(4)]
 
 
+@pytest.mark.usefixtures("needs_sm90")
+def test_mail_from_another_block_leaves_by_a_bulk_store(device, tmp_path):
+    path = tmp_path / "swap.cu"
+    path.write_text(
+        CLUSTER
+        + """#include <klab/bulk_store.cuh>
+        #include <klab/mailbox.cuh>
+        #include <klab/wgmma.cuh>
+        extern "C" __global__ void __cluster_dims__(2, 1, 1) swap(float* out) {
+          __shared__ float4 box[32];
+          __shared__ unsigned long long full;
+          int lane = threadIdx.x, rank = klab::cluster_rank();
+          if (lane == 0) klab::mailbox_init(&full, 32);
+          klab::cluster_sync();
+          klab::mailbox_send(box + 31 - lane, make_float4(rank, lane, 2, 3), &full, 1 - rank);
+          klab::mailbox_expect(&full, 32);
+          klab::mbarrier_wait(&full, 0);
+          klab::fence_async_proxy();
+          klab::cluster_sync();
+          if (lane == 0) klab::bulk_store(out + 128 * rank, box, sizeof box), klab::bulk_store_wait();
+        }"""
+    )
+    out = torch.zeros(2, 32, 4, device=device)
+    cuda.kernel(path, "swap")(2, 32, out)
+    assert out.tolist() == [[[1 - rank, 31 - i, 2, 3] for i in range(32)] for rank in range(2)]
+
+
 @pytest.mark.usefixtures("needs_nvrtc")
 @pytest.mark.parametrize("arch", [80, 90, 120])
 def test_wrappers_compile_for_each_architecture(sibling_kernel, arch):
