@@ -9,7 +9,7 @@ from klab import cuda
 
 from .._linalg.batches import as_batch, ceil_div, in_parts, matrices_at_once
 from . import warp
-from ._teams import WIDTH, choose_team, panel_words
+from ._teams import WIDTH, choose_team
 
 _WARP, _PANELS, _STRIPS = (Path(__file__).with_name(f"_q_{step}.cu") for step in ("warp", "panels", "strips"))
 
@@ -50,7 +50,7 @@ def _form_by_strips(h: Tensor, tau: Tensor, q: Tensor) -> None:
     if team is None:
         raise ValueError(f"{m} rows do not fit in the registers of one team on this card")
     pack, apply = team.kernel(_PANELS, "qr_q_panels", h.stride(2) == 1), team.kernel(_STRIPS, "qr_q_strips")
-    words, shared = panel_words(m, ceil_div(reflectors, WIDTH)), team.shared_bytes
+    words, shared = team.panel_words(m, ceil_div(reflectors, WIDTH)), team.shared_bytes
     at_once = matrices_at_once(batch, 4 * m * columns, 4 * words)
     panels = h.new_empty(at_once * words)
     for part, part_tau, part_q in in_parts(at_once, h, tau, q):

@@ -8,23 +8,17 @@
 // Limit: 16·SLOTS·WARPS·CLUSTER rows.
 #pragma once
 
-#include <klab/cluster.cuh>
 #include <klab/copy.cuh>
 #include <klab/sync.cuh>
 
-#include "../_linalg/split.cuh"
 #include "_householder.cuh"
+#include "_team.cuh"
 
-constexpr int WIDTH = 32, CHUNK_ROWS = 16;
+constexpr int CHUNK_ROWS = 16;
 constexpr int TEAM = WARPS * CLUSTER;
 static_assert(TEAM >= 2, "the two chunks on the diagonal must both be first in their warps");
 static_assert(CLUSTER <= WARPS, "one warp writes to each block of the cluster");
 
-#if CLUSTER > 1
-#define TEAM_SHAPE __cluster_dims__(CLUSTER, 1, 1)
-#else
-#define TEAM_SHAPE
-#endif
 #define TEAM_KERNEL extern "C" __global__ void TEAM_SHAPE __launch_bounds__(32 * WARPS, (SLOTS > 4 ? 8 : 16) / WARPS)
 
 // Factoring applies the panels' transposes from first to last, to ever fewer rows, so the slots run downward.
@@ -35,7 +29,6 @@ static_assert(CLUSTER <= WARPS, "one warp writes to each block of the cluster");
 constexpr int SLOT_STEP = FORMING_Q ? -TEAM : TEAM;
 
 // A finished panel as its successors read it: V and T, times REFLECTOR_SCALE, split into fp16 operands.
-constexpr float REFLECTOR_SCALE = 256.0f;
 constexpr int CHUNK_WORDS = CHUNK_ROWS * WIDTH;  // 8 × 8 matrices of 32 words: [column octet][hi, lo][row half]
 constexpr int T_WORDS = 3 * 2 * 32 * 4;          // the three nonzero 16 × 16 tiles: [tile][hi, lo][lane][4]
 
@@ -64,40 +57,10 @@ struct __align__(16) Shared {
 
 static_assert(sizeof(Shared) <= SHARED_BYTES, "_teams.py must ask for enough shared memory");
 
-__device__ __forceinline__ int lane_index() { return threadIdx.x & 31; }
-__device__ __forceinline__ int warp_index() { return threadIdx.x >> 5; }
-
 // Lane 4g + t keeps the reflector of column g + 8t.
 __device__ __forceinline__ int kept_column() { return (lane_index() >> 2) + 8 * (lane_index() & 3); }
 
-__device__ __forceinline__ int block_rank() {
-#if CLUSTER > 1
-  return klab::cluster_rank();
-#else
-  return 0;
-#endif
-}
-
 __device__ __forceinline__ int team_member() { return uniform(warp_index() * CLUSTER + block_rank()); }
-
-// Also a cluster's last act: no block may leave while another can still read its shared memory.
-__device__ __forceinline__ void sync_team() {
-#if CLUSTER > 1
-  klab::cluster_sync();
-#else
-  __syncthreads();
-#endif
-}
-
-__device__ __forceinline__ int ceil_div(int count, int size) { return (count + size - 1) / size; }
-
-struct Add {
-  __device__ float operator()(float a, float b) const { return a + b; }
-};
-
-struct Largest {
-  __device__ float operator()(float a, float b) const { return fmaxf(a, b); }
-};
 
 template <int COUNT, class Combine, class Read>
 __device__ __forceinline__ float combine_all(Combine combine, Read read) {

@@ -4,8 +4,6 @@
 
 #include "_strip.cuh"
 
-constexpr float REFLECTOR_UNSCALE = 1.0f / REFLECTOR_SCALE;
-
 // A warp needs only its own rows of V, so it fetches and awaits them by itself: one group of copies a slot.
 __device__ __forceinline__ void fetch_v(Shared& shared, const Strip& strip, const Panels& panels, int k, int slot) {
   const int chunk = strip.chunk + slot * SLOT_STEP;

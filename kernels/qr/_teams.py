@@ -29,6 +29,10 @@ class Team(NamedTuple):
         for_warps = self.warps * (2048 * self.slots + 256) + max(4096 * self.warps, 8960)
         return for_warps + 7680 + (8208 + 512 * self.cluster) * (self.cluster > 1)
 
+    def panel_words(self, m: int, panels: int) -> int:
+        """The size of a matrix's first `panels` published panels."""
+        return panels * (_T_WORDS + (ceil_div(m, _CHUNK_ROWS) - panels + 1) * _CHUNK_ROWS * WIDTH)
+
     def kernel(self, source: Path, name: str, contiguous_rows: bool = True) -> cuda.Kernel:
         shape = {"WARPS": self.warps, "SLOTS": self.slots, "CLUSTER": self.cluster}
         return cuda.kernel(source, name, **shape, SHARED_BYTES=self.shared_bytes, CONTIGUOUS_ROWS=int(contiguous_rows))
@@ -46,8 +50,3 @@ def choose_team(m: int, card: cuda.Card, warps: int | None = None, slots: int | 
             if fits and cluster <= size and warps in (None, size):
                 return team
     return None
-
-
-def panel_words(m: int, panels: int) -> int:
-    """The size of a matrix's first `panels` published panels."""
-    return panels * (_T_WORDS + (ceil_div(m, _CHUNK_ROWS) - panels + 1) * _CHUNK_ROWS * WIDTH)

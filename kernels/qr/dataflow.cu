@@ -9,22 +9,6 @@
 #include "_strip_publish.cuh"
 #include "_strip_update.cuh"
 
-__device__ __forceinline__ int take_task(Shared& shared, int* tickets) {
-  if (threadIdx.x == 0 && block_rank() == 0) shared.task = atomicAdd(tickets, 1);
-#if CLUSTER > 1
-  // One thread starts both, or compute-sanitizer's synccheck counts too few mbarriers and fails.
-  if (threadIdx.x == 0) {
-    klab::mbarrier_init(shared.all_received, CLUSTER);
-    klab::mbarrier_init(shared.all_received + 1, CLUSTER);
-  }
-  sync_team();
-  return klab::cluster_map(&shared, 0)->task;
-#else
-  sync_team();
-  return shared.task;
-#endif
-}
-
 // Applies the matrix's first `count` panels. Each block of a team adds 1 to `progress` for a finished panel.
 __device__ __forceinline__ void apply_panels(Shared& shared, Strip& strip, const Panels& panels, int count,
                                              const int* progress, float* h, int h_stride) {
@@ -59,10 +43,14 @@ TEAM_KERNEL qr_dataflow(const float* a, float* h, float* tau, int* counters, lon
   Shared& shared = *reinterpret_cast<Shared*>(memory);
 
   const int strips = ceil_div(n, WIDTH), reflectors = min(m, n);
-  const int task = uniform(take_task(shared, counters));
-  const int group_start = task / (group * strips) * group, group_size = min(group, batch - group_start);
-  const int in_group = task - group_start * strips, index = in_group / group_size;
-  const long long matrix = group_start + in_group % group_size;
+#if CLUSTER > 1
+  // One thread starts both, or compute-sanitizer's synccheck counts too few mbarriers and fails.
+  if (threadIdx.x == 0) {
+    klab::mbarrier_init(shared.all_received, CLUSTER);
+    klab::mbarrier_init(shared.all_received + 1, CLUSTER);
+  }
+#endif
+  const auto [matrix, index] = take_task(shared.task, counters, strips, batch, group);
   const int first_column = index * WIDTH;
   const Panels panels = {reinterpret_cast<unsigned*>(counters) + skip + matrix * words_per_matrix,
                          ceil_div(m, CHUNK_ROWS)};

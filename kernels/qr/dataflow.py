@@ -1,4 +1,4 @@
-"""One launch: each strip of 32 columns stays in registers while it is updated on tensor cores, then factored."""
+"""One launch: each strip of columns stays in registers while it is updated on tensor cores, then factored."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -12,63 +12,89 @@ from klab import cuda
 
 from .._linalg.batches import as_batch, ceil_div, in_parts, matrices_at_once
 from .._linalg.scratch import cleared_scratch
-from ._teams import WIDTH, choose_team, panel_words
+from ._teams import WIDTH, Team, choose_team
+from ._wide import WIDE, WideTeam, choose_wide_team
 
-SPACE = {"warps": [2, 4, 8, 16], "slots": [2, 4, 8]}
+SPACE = {"width": [WIDTH, WIDE], "warps": [2, 4, 8, 16], "slots": [2, 4, 8]}
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 _GROUP = 160  # matrices that advance together: enough to keep every SM busy, and few enough to find V in L2
+_FEWEST_WIDE_ROWS = 97  # below this, many narrow teams on an SM beat two wide ones
 
 
-def unsupported(case: Any, warps: int | None = None, slots: int | None = None) -> str | None:
-    if cuda.card().arch < 80:
+def unsupported(case: Any, width: int | None = None, warps: int | None = None, slots: int | None = None) -> str | None:
+    card = cuda.card()
+    if card.arch < 80:
         return "it needs the tensor cores of sm_80 or later"
-    if choose_team(case.rows, cuda.card(), warps, slots) is None:
+    if width == WIDE and (card.arch != 90 or warps or slots):
+        return f"width={WIDE} needs sm_90, and takes no other knob"
+    if _choose(case.rows, case.n, card, width, warps, slots) is None:
         return f"{case.rows} rows do not fit in the registers of one team on this card"
     return None
+
+
+def _choose(
+    m: int, n: int, card: cuda.Card, width: int | None, warps: int | None, slots: int | None
+) -> Team | WideTeam | None:
+    if width == WIDE:
+        return choose_wide_team(m, card)
+    prefers_wide = not (width or warps or slots) and m >= _FEWEST_WIDE_ROWS and n > WIDTH
+    return (choose_wide_team(m, card) if prefers_wide else None) or choose_team(m, card, warps, slots)
+
+
+def _narrow_shared_bytes(team: Team, batch: int, m: int, strips: int, card: cuda.Card) -> int:
+    # A neighbour on the SM slows the serial chain. While the 2 + strips / 10 teams that keep a matrix's chain fed have
+    # an SM each, every block asks for so much shared memory that no other fits beside it. A wide matrix's further
+    # strips are no part of the chain, and want the whole card.
+    alone = strips <= ceil_div(m, WIDTH) and batch * team.cluster * (20 + strips) <= 10 * card.sm_count
+    return max(team.shared_bytes, card.shared_per_sm // 2 * alone)
 
 
 @lru_cache(maxsize=1024)
 def _plan(
     shape: torch.Size,
     strides: tuple[int, ...],
+    starts_aligned: bool,
     dtype: torch.dtype,
     device: torch.device,
-    warps: int | None,
-    slots: int | None,
+    *knobs: int | None,
 ) -> Callable[[Tensor, Tensor, Tensor], None]:
     batch, m, n = shape
     card = cuda.card(device)
-    team = choose_team(m, card, warps, slots)
+    team = _choose(m, n, card, *knobs)
     if team is None:
         raise ValueError(f"{m} rows do not fit in the registers of one team on this card")
-    strips = ceil_div(n, WIDTH)
-    words = panel_words(m, min(strips - 1, ceil_div(m, WIDTH)))
+    words = team.panel_words(m, min(ceil_div(n, WIDTH) - 1, ceil_div(m, WIDTH)))
     at_once = matrices_at_once(batch, 4 * m * n, 4 * words)
+    aligned = starts_aligned and strides[2] == 1 and all(count % 4 == 0 for count in (n, *strides[:2]))
 
     def factor_parts(*tensors: Tensor) -> None:
         for part, h, tau in in_parts(at_once, *tensors):
-            _plan(part.shape, strides, dtype, device, warps, slots)(part, h, tau)
+            _plan(part.shape, strides, aligned, dtype, device, *knobs)(part, h, tau)
 
     if at_once < batch:
         return factor_parts
-    skip, new_scratch = cleared_scratch(batch + 1, batch * words)
+    if isinstance(team, WideTeam):
+        strips, flags = ceil_div(n, WIDE), team.warpgroups
+        kernel, shared = team.kernel(aligned), team.shared_bytes
+    else:
+        strips, flags = ceil_div(n, WIDTH), 1
+        kernel = team.kernel(_SOURCE, "qr_dataflow", strides[2] == 1)
+        shared = _narrow_shared_bytes(team, batch, m, strips, card)
+    skip, new_scratch = cleared_scratch(batch * flags + 1, batch * words)
     scalars = (*strides, skip, words, batch, min(_GROUP, batch), m, n)
-    kernel = team.kernel(_SOURCE, "qr_dataflow", strides[2] == 1)
-    # A neighbour on the SM slows the serial chain. While the 2 + strips / 10 teams that keep a matrix's chain fed have
-    # an SM each, every block asks for so much shared memory that no other fits beside it. A wide matrix's further
-    # strips are no part of the chain, and want the whole card.
-    alone = strips <= ceil_div(m, WIDTH) and batch * team.cluster * (20 + strips) <= 10 * card.sm_count
-    shared = max(team.shared_bytes, card.shared_per_sm // 2 * alone)
     launch = kernel.prepare(batch * strips * team.cluster, team.threads, *scalars, shared=shared)
     return lambda matrices, h, tau: launch(matrices, h, tau, new_scratch(matrices))
 
 
-def run(a: Tensor, *, warps: int | None = None, slots: int | None = None) -> tuple[Tensor, Tensor]:
-    """A block has `warps` warps, each with at most `slots` × 16 rows; taller matrices take a cluster of blocks."""
+def run(
+    a: Tensor, *, width: int | None = None, warps: int | None = None, slots: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """Strips are `width` columns wide. At 32, a block has `warps` warps, each with at most `slots` × 16 rows."""
     matrices = as_batch(a)
     batch, m, n = shape = matrices.shape
     h, tau = a.new_empty(batch, m, n), a.new_empty(batch, min(m, n))
     if batch and m and n:
-        _plan(shape, matrices.stride(), a.dtype, a.device, warps, slots)(matrices, h, tau)
+        starts_aligned = matrices.data_ptr() % 16 == 0
+        _plan(shape, matrices.stride(), starts_aligned, a.dtype, a.device, width, warps, slots)(matrices, h, tau)
     return (h, tau) if matrices is a else (h.view(a.shape), tau.view(*a.shape[:-2], min(m, n)))

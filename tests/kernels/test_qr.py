@@ -12,9 +12,11 @@ from klab import cuda
 from klab.kernels.qr import dataflow, spec
 from klab.kernels.qr._form_q import form_qr
 from klab.kernels.qr._teams import choose_team
+from klab.kernels.qr._wide import choose_wide_team
 
-# One size for `warp`, and one with three strips and a ragged last chunk for `dataflow`.
-SIZES = [29, 70]
+# One size for `warp`, and two for `dataflow`: three narrow strips with a ragged last chunk, and two wide ones, of which
+# the first is tall enough for its Gram matrices.
+SIZES = [29, 70, 100]
 
 
 @pytest.mark.parametrize("n", SIZES)
@@ -32,10 +34,35 @@ def test_random_shapes_pass_both_gates(device):
         assert_within_gates(spec, a, geqrf(a))
 
 
-def test_a_cluster_of_blocks_shares_a_tall_strip(device):
-    assert choose_team(1100, cuda.CARDS["H100"]).cluster > 1
-    a = made(spec, spec.Case(1, 70, 1100, case="rowscale"), device)
+def test_wide_strips_take_any_number_of_columns(device):
+    for m, n in ((97, 36), (128, 68), (112, 96), (97, 132), (128, 200)):
+        a = made(spec, spec.Case(1, n, m), device)
+        assert_within_gates(spec, a, geqrf(a))
+
+
+def test_a_gram_matrix_is_used_only_while_it_is_accurate(device):
+    a = made(spec, spec.Case(12, 64, 100, cond=0), device)
+    a += torch.logspace(-0.5, 2, 12, device=device)[:, None, None]  # ever more nearly parallel columns
+    assert_within_gates(spec, a, geqrf(a))
+
+
+def test_a_reduced_column_among_others_has_no_reflector(device):
+    a = made(spec, spec.Case(2, 64, 100), device)
+    a[0, 1:, 0] = a[1, :, 5] = 0
     h, tau = geqrf(a)
+    assert_within_gates(spec, a, (h, tau))
+    assert (tau == 0).nonzero().tolist() == [[0, 0], [1, 5]]
+
+
+@pytest.mark.parametrize("width", [32, 64])
+def test_a_cluster_of_blocks_shares_a_tall_strip(device, width):
+    assert choose_team(1100, cuda.CARDS["H100"]).cluster > 1
+    assert choose_wide_team(1100, cuda.CARDS["H100"]).cluster > 2
+    if why := dataflow.unsupported(spec.Case(1, 70, 1100), width):
+        pytest.skip(why)
+    a = made(spec, spec.Case(1, 70, 1100, case="rowscale"), device)
+    a[..., 40] = a[..., 39]  # so that one half goes a column at a time
+    h, tau = dataflow.run(a, width=width)
     assert_within_gates(spec, a, (h, tau))
     q, r = form_qr(h, tau, 70)
     torch.testing.assert_close(q.double() @ r.double(), a.double(), rtol=0, atol=1e-5)
@@ -48,6 +75,13 @@ def test_smaller_cards_get_teams_that_fit():
         assert all(team and team.shared_bytes <= card.shared_per_block for team in teams), name
         assert card.arch >= 90 or all(team.cluster == 1 for team in teams)
     assert choose_team(2048, cuda.CARDS["A100"]) is None
+
+
+def test_only_hopper_gets_wide_teams():
+    card = cuda.CARDS["H100"]
+    assert all(choose_wide_team(m, card).shared_bytes <= card.shared_per_block for m in range(1, 4097))
+    assert choose_wide_team(4097, card) is None
+    assert [name for name in ("A100", "B200", "RTX5090") if choose_wide_team(512, cuda.CARDS[name])] == []
 
 
 @pytest.mark.parametrize("n", SIZES)
@@ -134,8 +168,9 @@ def test_q_and_r_match_lapacks(device, m, n, columns):
     torch.testing.assert_close(r.cpu(), expected.R[:, :columns])
 
 
-def test_no_overrun_or_race_in_either_thread_order():
-    a = made(spec, spec.Case(1, 70), "cpu")
+@pytest.mark.parametrize("n", SIZES[1:])
+def test_no_overrun_or_race_in_either_thread_order(n):
+    a = made(spec, spec.Case(1, n), "cpu")
     results = []
     with cuda.checked():
         for seed in (1, 0):
