@@ -4,7 +4,7 @@
 // eliminating in P₁ − R gives V₁ and U, the other rows of V are P·U⁻¹, and T = −U·R⁻¹·V₁⁻ᵀ.
 //
 // Four warps hold an octet of columns each, a row a lane. Each follows the steps of those on its left, and then takes
-// its own, so the chain of pivots crosses only three barriers. The first two then go on to T.
+// its own, so the chain of pivots changes warps only three times. The first two then go on to T.
 #pragma once
 
 #include "_wide_strip.cuh"
@@ -39,7 +39,11 @@ struct __align__(16) Corner {
 };
 
 // While these are in use, no other named barrier is but the first warpgroup's.
-constexpr int QUARTET_BARRIERS = 2 /* 6 */, OCTET_BARRIERS = 8 /* 4 */, DIVIDED_BARRIERS = 12 /* 4 */;
+constexpr int STEP_BARRIERS = 2 /* 8 */, OCTET_BARRIERS = 10 /* 4 */, DIVIDED_BARRIER = 14;
+
+// Where the warp that takes steps k and k + 1 meets those on its right.
+__device__ __forceinline__ int step_barrier(int k) { return STEP_BARRIERS + (k >> 1 & 7); }
+__device__ __forceinline__ int threads_from(int octet) { return 32 * (4 - octet); }
 
 template <int COUNT> __device__ __forceinline__ void read_line(float (&values)[COUNT], const float* line) {
 #pragma unroll
@@ -60,17 +64,17 @@ template <int COUNT> __device__ __forceinline__ void write_line(float* line, con
 struct Elimination {
   Octet gram, top;
 
-  // Takes steps `first` to `first` + 3, of a warp on the left.
+  // Takes steps `first` and `first` + 1, of a warp on the left.
   __device__ __forceinline__ void follow(Corner& corner, int octet, int first) {
     const int lane = lane_index();
-    Octet r[4], u[4];
-    float own_r[4], own_v[4];
+    Octet r[2], u[2];
+    float own_r[2], own_v[2];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) own_r[i] = corner.r[first + i][lane], own_v[i] = corner.v[first + i][lane];
+    for (int i = 0; i < 2; ++i) own_r[i] = corner.r[first + i][lane], own_v[i] = corner.v[first + i][lane];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) read_line(r[i], corner.r[first + i] + 8 * octet);
+    for (int i = 0; i < 2; ++i) read_line(r[i], corner.r[first + i] + 8 * octet);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
+    for (int i = 0; i < 2; ++i) {
 #pragma unroll
       for (int j = 0; j < 8; ++j) {
         u[i][j] = r[i][j] - __shfl_sync(ALL_LANES, top[j], first + i);
@@ -115,14 +119,14 @@ struct Elimination {
       corner.r[k][lane] = gram[i] * float(!is_zero) * inverse_beta, corner.v[k][lane] = own_v;
       if (lane == k) own_pivot = pivot, own_inverse_beta = inverse_beta, own_gain = gain;
       if (lane == k) write_line(corner.u[k] + first, u);
-      if (i == 3 && octet < 3) klab::barrier_arrive(QUARTET_BARRIERS + 2 * octet, 32 * (4 - octet));
+      if (i % 2 && i < 7 && octet < 3) klab::barrier_arrive(step_barrier(k), threads_from(octet));
     }
     if (lane >> 3 == octet) {
       corner.inverse_beta[lane] = is_zero ? 0.0f : own_inverse_beta;
       corner.gain[WIDTH * half + lane] = is_zero ? 0.0f : own_gain;
       corner.tau[lane] = is_zero ? 0.0f : fmaf(-own_pivot, own_inverse_beta, 1.0f);
     }
-    if (octet < 3) klab::barrier_arrive(QUARTET_BARRIERS + 2 * octet + 1, 32 * (4 - octet));
+    if (octet < 3) klab::barrier_arrive(step_barrier(first + 7), threads_from(octet));
   }
 };
 
@@ -146,7 +150,7 @@ __device__ __forceinline__ void substitute(Corner& corner, bool by_r) {
       }
     }
     if (by_r && octet == 0) __syncwarp();
-    else klab::barrier_sync((by_r ? OCTET_BARRIERS : DIVIDED_BARRIERS) + octet, 64);
+    else klab::barrier_sync(by_r ? OCTET_BARRIERS + octet : DIVIDED_BARRIER, 64);
     if (lane < first + 8) read_line(given, corner.u[lane] + first);
     read_line(pivots, corner.inverse_beta + first);
 #pragma unroll
@@ -158,7 +162,7 @@ __device__ __forceinline__ void substitute(Corner& corner, bool by_r) {
       for (int j = i + 1; j < 8; ++j) sums[j] = fmaf(-sums[i], line[j], sums[j]);
     }
     write_line(solved + first, sums);
-    if (by_r) klab::barrier_arrive(DIVIDED_BARRIERS + octet, 64);
+    if (by_r) klab::barrier_sync(DIVIDED_BARRIER, 64);
   }
 }
 
@@ -198,9 +202,9 @@ __device__ __forceinline__ bool factor_corner(Corner& corner, int half) {
     if (octet == 3) corner.squares[lane] = square;
     sync_group();
 #pragma unroll 1
-    for (int quartet = 0; quartet < 2 * octet; ++quartet) {
-      klab::barrier_sync(QUARTET_BARRIERS + quartet, 32 * (4 - quartet / 2));
-      columns.follow(corner, octet, 4 * quartet);
+    for (int k = 0; k < 8 * octet; k += 2) {
+      klab::barrier_sync(step_barrier(k), threads_from(k >> 3));
+      columns.follow(corner, octet, k);
     }
     columns.lead(corner, half, octet, is_zero);
     if (octet > 0) klab::barrier_arrive(OCTET_BARRIERS + octet, 64);

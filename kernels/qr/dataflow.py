@@ -18,7 +18,7 @@ from ._wide import WIDE, WideTeam, choose_wide_team
 SPACE = {"width": [WIDTH, WIDE], "warps": [2, 4, 8, 16], "slots": [2, 4, 8]}
 
 _SOURCE = Path(__file__).with_suffix(".cu")
-_GROUP = 160  # matrices that advance together: enough to keep every SM busy, and few enough to find V in L2
+_GROUP = 160  # matrices that advance together: enough that no strip waits for the one before it
 _FEWEST_WIDE_ROWS = 97  # below this, many narrow teams on an SM beat two wide ones
 
 
