@@ -11,7 +11,7 @@ from torch import Tensor
 
 from klab import cuda
 
-from .._conv.launching import Launch, View, c_type, index_type, layout_of, packed, require_shape
+from .._conv.launching import View, c_type, index_type, layout_of, packed, require_shape
 from ._geometry import Axis, Layer
 
 Pair = int | Sequence[int]
@@ -40,10 +40,12 @@ def key_of(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Pair) -> Ke
 
 
 class Plan(NamedTuple):
+    """Its launches are prepared, and take only their tensors."""
+
     output_shape: tuple[int, ...]
-    main: Launch
+    main: Callable[..., None]
     # A kernel that first rewrites the weights, and the words that it writes.
-    packing: Launch | None = None
+    packing: Callable[..., None] | None = None
     packed_words: int = 0
     # Zeroed words that the main kernel takes after y, if it takes any; none is a null pointer.
     counters: int | None = None
@@ -59,18 +61,18 @@ def execute(
 ) -> Tensor:
     if x.dim() == 3:
         return execute(make_plan, knobs, x[None], weight, bias, *options)[0]
-    plan = make_plan(key_of(x, weight, bias, *options), *knobs)
+    output_shape, main, packing, packed_words, counters = make_plan(key_of(x, weight, bias, *options), *knobs)
     weight = packed(weight)
-    if plan.packing:
-        kernel, grid, block, sizes, _ = plan.packing
-        original, weight = weight, x.new_empty(plan.packed_words, dtype=torch.int32)
-        kernel(grid, block, original, weight, *sizes)
-    kernel, grid, block, sizes, shared = plan.main
-    y = x.new_empty(plan.output_shape)
-    tensors = [x, weight, None if bias is None else bias.contiguous(), y]
-    if plan.counters is not None:
-        tensors.append(x.new_zeros(plan.counters, dtype=torch.int32) if plan.counters else None)
-    kernel(grid, block, *tensors, *sizes, shared=shared)
+    if packing:
+        original, weight = weight, x.new_empty(packed_words, dtype=torch.int32)
+        packing(original, weight)
+    if bias is not None:
+        bias = bias.contiguous()
+    y = x.new_empty(output_shape)
+    if counters is None:
+        main(x, weight, bias, y)
+    else:
+        main(x, weight, bias, y, x.new_zeros(counters, dtype=torch.int32) if counters else None)
     return y
 
 

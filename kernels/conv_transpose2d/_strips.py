@@ -11,13 +11,13 @@ from klab import cuda
 
 from .._conv.launching import VECTOR_BYTES, ceil_div, power_of_two_from
 from ._geometry import Layer
+from ._stages import STEP_BYTES, StagedSum, steps_of
 
 Weights = Literal["either", "resident", "reloaded"]
 
 THREADS = 384
 _TEAMS = 2
 _TILE_PATCHES = 32
-_STEP_BYTES = 32
 _MOST_SUMS = 160  # registers
 _MOST_REGISTERS = 200  # of a team's 224, for sums, inputs and operands
 _FEW_CHUNKS = 4  # with more, the feeders take 8 of those
@@ -43,14 +43,11 @@ _BYTE_STORED_LAST = 0.096
 
 
 @dataclass(frozen=True)
-class Strips:
-    layer: Layer
-    item_bytes: int
+class Strips(StagedSum):
     chunk: int
     card: cuda.Card
     rows: int
     outs: int
-    depth: int
     resident: bool
 
     @property
@@ -70,20 +67,12 @@ class Strips:
         return self.layer.groups * ceil_div(self.layer.group_out, self.outs) * self.layer.rows.stride
 
     @property
-    def stage_channels(self) -> int:
-        return self.depth * _STEP_BYTES // self.item_bytes
-
-    @property
-    def stages(self) -> int:
-        return ceil_div(self.layer.group_in, self.stage_channels)
-
-    @property
     def step_taps(self) -> int:
         return _step_taps(self.layer)
 
     @property
     def stage_weight_bytes(self) -> int:
-        return self.depth * _step_taps(self.layer) * self.outs * _STEP_BYTES
+        return self.depth * _step_taps(self.layer) * self.outs * STEP_BYTES
 
     @property
     def blocks(self) -> int:
@@ -161,7 +150,7 @@ class Strips:
         products = (
             self.rows * layer.rows.k / layer.rows.stride * layer.columns.k * max(_SHORTEST_PRODUCT, self.outs / 2)
         )
-        window_bytes = self._window_rows * self.span * _STEP_BYTES
+        window_bytes = self._window_rows * self.span * STEP_BYTES
         waits = steps * _AWAITED_LOAD * self._window_rows * self._pairs + self.stages * _AWAITED_STAGE
         team = self.turns * (steps * products + waits)
         block = self._block_tiles * steps * (products + _COPY * window_bytes / self.item_bytes / self.chunk)
@@ -231,11 +220,11 @@ def _fitting(
 ) -> Iterator[Strips]:
     widths = [outs] if outs else [n for n in (128, 64, 32, 16, 8) if n <= max(8, power_of_two_from(layer.group_out))]
     places = (True, False) if weights == "either" else (weights == "resident",)
-    steps = ceil_div(layer.group_in * item_bytes, _STEP_BYTES)
+    steps = steps_of(layer, item_bytes)
     for height, width, resident in product([rows] if rows else range(1, 5), widths, places):
         wanted = ceil_div(_PRODUCTS_A_STAGE, height * _step_taps(layer))
         for deep in [depth] if depth else [n for n in (4, 2, 1) if n <= min(wanted, steps)]:
-            if (strips := Strips(layer, item_bytes, chunk, card, height, width, deep, resident)).fits:
+            if (strips := Strips(layer, item_bytes, deep, chunk, card, height, width, resident)).fits:
                 yield strips
                 break
 

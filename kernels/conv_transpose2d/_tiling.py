@@ -8,10 +8,10 @@ from klab import cuda
 
 from .._conv.launching import ceil_div
 from ._geometry import Layer
+from ._stages import STEP_BYTES, StagedSum, steps_of
 
 _MOST_WARPS = 8
 _RESIDENT_BLOCKS = 2  # an SM, as their registers allow
-_STEP_BYTES = 32
 _SLOT_GRAIN = 64  # similar boxes share a build
 _PREFETCH_REGISTERS = 48
 _STEPS_A_STAGE = 8  # over all taps; enough products to hide the next stage's loads
@@ -20,14 +20,11 @@ Box = tuple[int, int, int]  # images, rows and columns of places
 
 
 @dataclass(frozen=True)
-class Tiling:
-    layer: Layer
-    item_bytes: int
+class Tiling(StagedSum):
     phases: int
     pixel_warps: int
     pixel_tiles: int
     channel_tiles: int
-    depth: int
     box: Box
 
     @property
@@ -37,14 +34,6 @@ class Tiling:
     @property
     def slots(self) -> int:
         return _SLOT_GRAIN * ceil_div(_window(self.layer, self.box), _SLOT_GRAIN)
-
-    @property
-    def stage_channels(self) -> int:
-        return self.depth * _STEP_BYTES // self.item_bytes
-
-    @property
-    def stages(self) -> int:
-        return ceil_div(self.layer.group_in, self.stage_channels)
 
     @property
     def channel_blocks(self) -> int:
@@ -60,11 +49,11 @@ class Tiling:
 
     @property
     def stage_weight_bytes(self) -> int:
-        return self.phases * _taps(self.layer) * self.depth * self.channel_tiles * 16 * _STEP_BYTES
+        return self.phases * _taps(self.layer) * self.depth * self.channel_tiles * 16 * STEP_BYTES
 
     @property
     def shared_bytes(self) -> int:
-        stages = 2 * (self.stage_weight_bytes + self.slots * self.depth * _STEP_BYTES)
+        stages = 2 * (self.stage_weight_bytes + self.slots * self.depth * STEP_BYTES)
         outputs = 4 * self.phases * (16 * (8 * self.pixel_tiles * self.pixel_warps + 8) + 32)
         return max(stages, outputs)
 
@@ -79,7 +68,7 @@ def choose(
     """The largest tiles that fit and still fill the card, or None if none fits. A knob of 0 is chosen here."""
     phases = max(n for n in range(1, _MOST_WARPS + 1) if layer.columns.stride % n == 0)
     tiles = ceil_div(layer.group_out, 16)
-    deepest = min(max(1, _STEPS_A_STAGE // _taps(layer)), ceil_div(layer.group_in * item_bytes, _STEP_BYTES))
+    deepest = min(max(1, _STEPS_A_STAGE // _taps(layer)), steps_of(layer, item_bytes))
     depths = [depth] if depth else [n for n in (4, 2, 1) if n <= deepest]
     widest = ceil_div(tiles, ceil_div(tiles, 4))
     pixel_warps, found = max(1, (warps or 4) // phases), None
@@ -88,7 +77,7 @@ def choose(
     for warp_pixels in [pixels] if pixels else [64, 32]:
         box = _best_box(layer, pixel_warps * warp_pixels, columns, wave)
         for channel_tiles, steps in product(range(widest, 0, -1), depths):
-            tiling = Tiling(layer, item_bytes, phases, pixel_warps, warp_pixels // 8, channel_tiles, steps, box)
+            tiling = Tiling(layer, item_bytes, steps, phases, pixel_warps, warp_pixels // 8, channel_tiles, box)
             registers = 4 * channel_tiles * tiling.pixel_tiles + tiling.prefetch_registers
             if tiling.shared_bytes <= card.shared_per_block and registers <= 128 + _PREFETCH_REGISTERS:
                 found = tiling

@@ -20,9 +20,11 @@ _MOST_STENCIL_INPUTS = 16  # channels; a thread waits for each in turn
 _LONGEST_LONELY_SUM = 32  # stages
 _HEAVY_FLOPS = 1.2e10
 _HEAVY_FLOPS_AN_ELEMENT = 2000
-_NARROWEST_STRIP = 8  # columns; narrower images are mostly the zeros between them
+_NARROW_IMAGE = 8  # columns; below that, strips are mostly the zeros between images
+_PRODUCT_FOR_NARROW_IMAGES = 64  # channels that make up for it, in a layer that has more
 _NARROWEST_PRODUCT = 32  # channels; below that, a team waits longer for its inputs than it multiplies
-_MOST_STEP_TAPS = 32  # with more, only narrow products have room for their weights
+_MANY_STEP_TAPS = 32  # with more, only narrow products have room for their weights
+_PRODUCT_FOR_MANY_TAPS = 16  # channels
 _MOST_STORES_A_RUN = 2  # more would each fill only part of their sectors
 _PRODUCTS_THAT_HIDE_STORES = 1024  # an output
 
@@ -53,16 +55,22 @@ def route(case: Any) -> str:
 
 
 def _suits_wgmma(layer: Layer, item_bytes: int, card: cuda.Card, lonely: bool) -> bool:
-    columns = layer.columns
-    stores = 2 * columns.stride // gcd(columns.outputs, 2 * columns.stride, VECTOR_BYTES // item_bytes)
-    if columns.size < _NARROWEST_STRIP or (
-        stores > _MOST_STORES_A_RUN and _products_an_output(layer) < _PRODUCTS_THAT_HIDE_STORES
-    ):
+    if _split_stores_show(layer, item_bytes):
         return False
-    strips = choose_strips(layer, item_bytes, columns.size, card)
-    if strips is None or strips.step_taps > _MOST_STEP_TAPS:
+    strips = choose_strips(layer, item_bytes, layer.columns.size, card)
+    if strips is None or (strips.step_taps > _MANY_STEP_TAPS and strips.outs < _PRODUCT_FOR_MANY_TAPS):
         return False
+    if layer.columns.size < _NARROW_IMAGE:
+        return strips.outs >= _PRODUCT_FOR_NARROW_IMAGES and layer.group_out > _PRODUCT_FOR_NARROW_IMAGES
     return not lonely or strips.outs >= _NARROWEST_PRODUCT
+
+
+def _split_stores_show(layer: Layer, item_bytes: int) -> bool:
+    """Whole vectors lose so little that any filter wider than its stride hides them."""
+    columns, vector = layer.columns, VECTOR_BYTES // item_bytes
+    stored = gcd(columns.outputs, 2 * columns.stride, vector)
+    hidden = _products_an_output(layer) >= _PRODUCTS_THAT_HIDE_STORES or (stored == vector and columns.phase_taps > 1)
+    return 2 * columns.stride // stored > _MOST_STORES_A_RUN and not hidden
 
 
 def _is_matrix_product(layer: Layer) -> bool:

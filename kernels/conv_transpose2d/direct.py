@@ -5,7 +5,7 @@ from math import prod
 
 from torch import Tensor
 
-from .._conv.launching import PLANS_KEPT, Launch, ceil_div
+from .._conv.launching import PLANS_KEPT, ceil_div
 from ._problem import Key, Pair, Plan, Problem, execute
 
 _THREADS = 256
@@ -29,4 +29,4 @@ def plan(key: Key) -> Plan:
     p = Problem.of(key)
     shape = p.layer.output_shape
     taps = [size for a in (p.layer.rows, p.layer.columns) for size in (a.k, a.stride, a.padding, a.dilation)]
-    return Plan(shape, Launch(p.kernel("direct"), ceil_div(prod(shape), _THREADS), _THREADS, (*p.sizes, *taps)))
+    return Plan(shape, p.kernel("direct").prepare(ceil_div(prod(shape), _THREADS), _THREADS, *p.sizes, *taps))

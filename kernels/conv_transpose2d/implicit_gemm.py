@@ -9,7 +9,7 @@ from torch import Tensor
 from klab import cuda
 
 from .._conv.families import ITEM_BYTES
-from .._conv.launching import PLANS_KEPT, Launch
+from .._conv.launching import PLANS_KEPT
 from ._problem import NEEDS_TF32, Key, Pair, Plan, Problem, execute, tf32_allowed
 from ._tiling import choose
 
@@ -63,7 +63,7 @@ def plan(key: Key, warps: int, pixels: int, depth: int, columns: int) -> Plan:
         PIXEL_WARPS=t.pixel_warps,
         PIXEL_TILES=t.pixel_tiles,
         SLOTS=t.slots,
-        WHOLE_STAGES=layer.group_in % t.stage_channels == 0,
+        WHOLE_STAGES=t.has_whole_stages,
         WHOLE_CHANNELS=layer.group_out % (16 * t.channel_tiles) == 0,
     )
     paddings = (layer.rows.padding, layer.columns.padding)
@@ -72,7 +72,7 @@ def plan(key: Key, warps: int, pixels: int, depth: int, columns: int) -> Plan:
     weight_tiles = t.channel_blocks * t.stages * t.depth * t.channel_tiles
     return Plan(
         layer.output_shape,
-        Launch(kernel, t.blocks, t.threads, (*p.sizes, *paddings, *t.box), t.shared_bytes),
-        Launch(packing, weight_tiles, 128, (layer.group_in, layer.group_out)),
+        kernel.prepare(t.blocks, t.threads, *p.sizes, *paddings, *t.box, shared=t.shared_bytes),
+        packing.prepare(weight_tiles, 128, layer.group_in, layer.group_out),
         packed_words=t.blocks_a_box * t.stages * t.stage_weight_bytes // 4,
     )

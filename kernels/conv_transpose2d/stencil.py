@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from .._conv.launching import PLANS_KEPT, VECTOR_BYTES, Launch, ceil_div, require_positive, require_whole_warps
+from .._conv.launching import PLANS_KEPT, VECTOR_BYTES, ceil_div, require_positive, require_whole_warps
 from ._geometry import Layer
 from ._problem import Key, Pair, Plan, Problem, execute
 
@@ -78,4 +78,4 @@ def _plan(key: Key, outputs: int, threads: int) -> Plan:
         THREADS=threads,
     )
     patches = (layer.batch, layer.out_channels // outs, ceil_div(rows.places, down), ceil_div(columns.places, across))
-    return Plan(layer.output_shape, Launch(kernel, ceil_div(prod(patches), threads), threads, p.sizes))
+    return Plan(layer.output_shape, kernel.prepare(ceil_div(prod(patches), threads), threads, *p.sizes))

@@ -10,7 +10,7 @@ from torch import Tensor
 from klab import cuda
 
 from .._conv.families import ITEM_BYTES
-from .._conv.launching import PLANS_KEPT, VECTOR_BYTES, Launch, ceil_div
+from .._conv.launching import PLANS_KEPT, VECTOR_BYTES, ceil_div
 from ._problem import NEEDS_TF32, Key, Pair, Plan, Problem, execute, tf32_allowed
 from ._strips import THREADS, Strips, Weights, choose
 from ._tiling import choose as choose_tiling
@@ -81,7 +81,7 @@ def _launches(p: Problem, s: Strips) -> Plan:
         "COLUMN_PADDING": layer.columns.padding,
         "OUTS": s.outs,
         "DEPTH": s.depth,
-        "WHOLE_STAGES": layer.group_in % s.stage_channels == 0,
+        "WHOLE_STAGES": s.has_whole_stages,
     }
     kernel = p.kernel(
         "wgmma",
@@ -98,13 +98,13 @@ def _launches(p: Problem, s: Strips) -> Plan:
         TRADED=s.traded,
     )
     sizes = (*p.sizes, s.across, s.bands, s.pitch, s.tiles, s.head_start)
-    main = Launch(kernel, s.blocks, THREADS, sizes, s.shared_bytes)
+    main = kernel.prepare(s.blocks, THREADS, *sizes, shared=s.shared_bytes)
     if s.resident:
         return Plan(layer.output_shape, main, counters=s.filters * s.tickets)
-    packing = Launch(
-        p.kernel("pack_filters", **filters, THREADS=_PACKING_THREADS),
+    packing = p.kernel("pack_filters", **filters, THREADS=_PACKING_THREADS).prepare(
         s.filters * s.stages * s.depth * ceil_div(s.step_taps * s.outs, _PACKING_THREADS),
         _PACKING_THREADS,
-        (layer.group_in, layer.group_out),
+        layer.group_in,
+        layer.group_out,
     )
     return Plan(layer.output_shape, main, packing, s.filters * s.stages * s.stage_weight_bytes // 4, counters=0)

@@ -230,6 +230,23 @@ def test_auto_hands_over_only_what_torch_does_better_and_gets_right(card, dense)
     assert auto.route(replace(one_tap, dtype="bfloat16", bias=True)) == dense
 
 
+@pytest.mark.parametrize(
+    ("faster", "slower"),
+    [
+        (spec.Case(256, 512, 256, 4, 4, **UPSAMPLING), spec.Case(64, 512, 256, 4, 4, **UPSAMPLING)),
+        (spec.Case(256, 256, 128, 7, 7, **UPSAMPLING), spec.Case(256, 128, 64, 7, 7, **UPSAMPLING)),
+        (spec.Case(8, 21, 21, 64, 64, (16, 16), (8, 8), (4, 4)), spec.Case(8, 32, 32, 64, 64, (8, 8), (8, 8))),
+        (
+            spec.Case(8, 64, 16, 64, 64, (9, 9), (2, 2), (4, 4), (1, 1)),
+            spec.Case(8, 32, 32, 64, 64, (7, 7), (1, 1), (3, 3)),
+        ),
+    ],
+)
+def test_auto_tells_apart_similar_layers_on_which_wgmma_is_faster_and_slower(faster, slower):
+    cuda.pretend(cuda.CARDS["H100"])
+    assert (auto.route(faster), auto.route(slower)) == ("wgmma", "implicit_gemm")
+
+
 def test_auto_routes_to_wgmma_only_what_it_takes():
     cuda.pretend(cuda.CARDS["H100"])
     draw, routed = random.Random(0), 0
