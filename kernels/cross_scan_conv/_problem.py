@@ -11,18 +11,20 @@ from torch import Tensor
 
 from klab import cuda
 
-from .._conv.launching import Launch, View, c_type, index_type, layout_of, packed_filter, require_shape
+from .._conv.launching import View, c_type, index_type, layout_of, packed_filter, require_shape
 
 # All that a plan depends on: x's layout, weight's shape and dtype, and bias's shape.
 Key = tuple[Any, ...]
+# A prepared launch, which takes x, weight, bias and y.
+Plan = Callable[..., None]
 
 
-def execute(make_plan: Callable[..., Launch], x: Tensor, weight: Tensor, bias: Tensor | None, *knobs: Any) -> Tensor:
+def execute(make_plan: Callable[..., Plan], x: Tensor, weight: Tensor, bias: Tensor | None, *knobs: Any) -> Tensor:
     weight, bias = packed_filter(weight, bias)
     key = (layout_of(x), weight.shape, weight.dtype, None if bias is None else bias.shape)
-    kernel, grid, block, sizes, shared = make_plan(key, *knobs)
+    launch = make_plan(key, *knobs)
     y = torch.empty_like(x, memory_format=torch.contiguous_format)
-    kernel(grid, block, x, weight, bias, y, *sizes, shared=shared)
+    launch(x, weight, bias, y)
     return y
 
 
@@ -51,7 +53,7 @@ class Problem:
         batch, channels, height, width = self.x.shape
         return batch * channels, channels, height, width
 
-    def kernel(self, name: str, **defines: int) -> cuda.Kernel:
+    def kernel(self, name: str, **defines: int | str) -> cuda.Kernel:
         return cuda.kernel(
             Path(__file__).with_name(f"{name}.cu"),
             f"cross_scan_conv_{name}",

@@ -1,31 +1,20 @@
-"""Cuts planes into the patches and blocks of staged.cu, by estimating what each cut would cost."""
+"""The ways to cut planes into the patches and blocks of staged.cu."""
 
-from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import lru_cache
-from itertools import product
-from math import inf, prod
-from statistics import fmean
+from dataclasses import dataclass, replace
+from itertools import permutations, product
 
-from .._conv.launching import PLANS_KEPT, SHARED_BYTES, VECTOR_BYTES, ceil_div, power_of_two_from
+from .._conv.launching import SHARED_BYTES, VECTOR_BYTES, ceil_div, power_of_two_from
 
-MOST_THREADS = 256
-_MOST_PLANES = 64  # the limit of a block's z
+MOST_THREADS = 128  # larger blocks leave too few others to work while one waits
+WARP = 32
+_MOST_PLANES = 64
+_LONGEST_Z = 64  # of a block
 _LONGEST_SIDE = 16
-_MOST_REGISTERS = 88  # for a patch's sums and the halo of one side
+_NARROWEST_PANEL = 96  # strips
+_MOST_REGISTERS = 159  # by the estimate below; with more, the compiler leaves an SM only eight warps
 
-# Costs in multiply-adds, fitted to times on an H100.
-_THREAD = 80  # setting up a thread
-_ACCESS = 0.3  # an instruction that moves or converts pixels
-_PASS = 1.0  # each time that shared memory is read for one
-# These come on top for each pixel. Large patches and large blocks leave fewer blocks to wait while others work.
-_PIXEL_OF_PATCH = 0.15
-_THREAD_OF_BLOCK = 0.04
-_WARPS = 16  # that an SM has registers for
-_IDLE_WARP = 0.04  # the share of time lost for each of those that whole blocks leave unused
-
-Lane = tuple[int, int, int]  # its strip, band and plane
+Axes = tuple[int, ...]  # of strips, bands and planes
 
 
 @dataclass(frozen=True)
@@ -40,7 +29,11 @@ class Plane:
 
 @dataclass(frozen=True)
 class Tiling:
-    """A block has `bands` rows of patches in each of `planes` planes. An access takes `aligned` pixels."""
+    """A block has `bands` rows of patches in each of `planes` planes. An access takes `aligned` pixels.
+
+    `order` says which of the block's x, y and z counts the strips, the bands and the planes.
+    A block of a wide plane may have only `panel` strips of its band.
+    """
 
     plane: Plane
     rows: int
@@ -48,12 +41,17 @@ class Tiling:
     aligned: int
     bands: int
     planes: int
-    planes_first: bool = False
+    order: Axes = (0, 1, 2)
+    panel: int = 0
+
+    @property
+    def all_strips(self) -> int:
+        """Patches a row."""
+        return ceil_div(self.plane.width, self.columns)
 
     @property
     def strips(self) -> int:
-        """Patches a row."""
-        return ceil_div(self.plane.width, self.columns)
+        return self.panel or self.all_strips
 
     @property
     def all_bands(self) -> int:
@@ -61,98 +59,70 @@ class Tiling:
 
     @property
     def parts(self) -> int:
-        """Blocks a plane."""
+        """Blocks down a plane."""
         return ceil_div(self.all_bands, self.bands)
 
     @property
-    def block(self) -> tuple[int, int, int]:
-        return (self.planes, self.strips, self.bands) if self.planes_first else (self.strips, self.bands, self.planes)
+    def panels(self) -> int:
+        """Blocks across a plane."""
+        return ceil_div(self.all_strips, self.strips)
+
+    @property
+    def has_whole_planes(self) -> bool:
+        return self.parts == 1 and not self.panel
+
+    @property
+    def extents(self) -> Axes:
+        return self.strips, self.bands, self.planes
+
+    @property
+    def block(self) -> tuple[int, ...]:
+        return tuple(extent for _, extent in sorted(zip(self.order, self.extents, strict=True)))
 
     @property
     def padding(self) -> int:
         return self.plane.padding * (self.planes > 1)
 
     @property
+    def piece(self) -> int:
+        """Pixels an access to the halo beside a patch."""
+        return min(self.aligned, power_of_two_from(self.plane.radius))
+
+    @property
+    def pitch(self) -> int:
+        """Of rows in shared memory."""
+        p = self.plane
+        if not self.panel:
+            return p.width
+        vector, margin = VECTOR_BYTES // p.pixel_bytes, self.piece * ceil_div(p.radius, self.piece)
+        return vector * ceil_div(self.panel * self.columns + 2 * margin + vector - 1, vector) + p.width % vector
+
+    @property
+    def staged_rows(self) -> int:
+        """Of each plane."""
+        radius = self.plane.radius
+        if self.parts == 1:
+            return self.plane.height + 2 * bool(self.panel)
+        return self.bands * self.rows + (2 * max(2, radius) + radius if self.panel else 2 * radius)
+
+    @property
     def shared_bytes(self) -> int:
-        p = self.plane
-        rows = p.height if self.parts == 1 else self.bands * self.rows + 2 * p.radius
-        return self.planes * (rows * p.width + self.padding) * p.pixel_bytes + 4 * VECTOR_BYTES
+        return self.planes * (self.staged_rows * self.pitch + self.padding) * self.plane.pixel_bytes + 6 * VECTOR_BYTES
 
-    def cost(self, at_best: bool = False) -> float:
-        """For each 16 bits of the plane. At best, which is quick to work out, no warp wraps or has a bank conflict."""
-        p, rows, columns = self.plane, self.rows, self.columns
-        pixels, threads = rows * columns, 32 * ceil_div(prod(self.block), 32)
-        above_and_below = 2 * p.radius * (columns + 2) * (self.all_bands > 1)
-        beside = 2 * p.radius * (rows + 2) * (self.strips > 1)
-        piece = min(self.aligned, power_of_two_from(p.radius))
-        accesses = ((self.aligned, (2 * pixels + above_and_below) / self.aligned), (piece, beside / piece))
-        conversions = (1.5 * pixels + above_and_below + beside) * (p.pixel_bytes == 2)
-
-        products = pixels * (1.0 + 4 * p.radius)
-        cost = _THREAD + _ACCESS * (sum(count for _, count in accesses) + conversions)
-        if at_best:
-            cost += _PASS * sum(count * max(1, size * p.pixel_bytes // 4) for size, count in accesses)
-        else:
-            warps = self._warps()
-            products += fmean(map(self._wrapping, warps))
-            cost += _PASS * sum(
-                count * fmean(self._passes(warp, size) for warp in warps[:2]) for size, count in accesses if count
-            )
-        cost += products * (1 + _IDLE_WARP * (_WARPS % (threads // 32)))
-        cost *= threads * self.parts / (self.planes * p.height * p.width) * 2 / p.pixel_bytes
-        halo_copied = (self.parts > 1) * 2 * p.radius / (self.bands * rows)
-        return cost + halo_copied + _PIXEL_OF_PATCH * pixels + _THREAD_OF_BLOCK * threads * 2 / p.pixel_bytes
-
-    def _warps(self) -> list[list[Lane]]:
-        places = product(*map(range, self.block[::-1]))
-        lanes = [(y, z, x) if self.planes_first else (x, y, z) for z, y, x in places]
-        return [lanes[first : first + 32] for first in range(0, len(lanes), 32)]
-
-    def _wrapping(self, warp: list[Lane]) -> float:
-        """A side that wraps takes two multiply-adds for one, and a warp that has both kinds takes three."""
-        halo_pixels = 0.0
-        for axis, count, length in ((0, self.strips, self.rows), (1, self.bands, self.columns / self.parts)):
-            for edge in (0, count - 1):
-                kinds = {lane[axis] == edge for lane in warp}
-                halo_pixels += length * len(kinds) * (True in kinds)
-        return halo_pixels * self.plane.radius * (self.plane.radius + 1) / 2
-
-    def _passes(self, warp: list[Lane], pixels: int) -> int:
-        """How often shared memory is read when each lane accesses so many pixels at the same place in its patch."""
-        p = self.plane
-        row_overlaps, column_overlaps = -p.height % self.rows, -p.width % self.columns // self.aligned
-        corners = [
-            slot * (p.height * p.width + self.padding)
-            + (band * self.rows - min(band, row_overlaps)) * p.width
-            + (strip * self.columns - min(strip, column_overlaps) * self.aligned)
-            for strip, band, slot in warp
-        ]
-        unit = max(4, pixels * p.pixel_bytes)
-        banks = 128 // unit  # and so many lanes are served together
-        served = ({c * p.pixel_bytes // unit for c in corners[first : first + banks]} for first in range(0, 32, banks))
-        return sum(max(Counter(place % banks for place in places).values(), default=0) for places in served)
-
-
-@lru_cache(PLANS_KEPT)
-def best_tiling(plane: Plane, most_rows: int) -> Tiling | None:
-    """None if the filter is too long for any patch, or the plane too wide for a block."""
-    best, lowest = None, inf
-    for tiling in sorted(tilings(plane, most_rows), key=lambda tiling: tiling.cost(at_best=True)):
-        if tiling.cost(at_best=True) >= lowest:
-            break
-        if (cost := tiling.cost()) < lowest:
-            best, lowest = tiling, cost
-    return best
+    @property
+    def registers(self) -> int:
+        """Roughly. A part needs one filter for all its threads. A patch as wide as the plane keeps its ends long."""
+        halo = self.plane.radius * max(self.rows, self.columns)
+        others = 20 + 10 * self.has_whole_planes + 30 * (self.all_strips == 1 < self.all_bands)
+        return self.rows * self.columns + halo + others
 
 
 def tilings(plane: Plane, most_rows: int = _LONGEST_SIDE) -> Iterator[Tiling]:
     heights = [rows for rows in _sizes(plane.height, 1, plane.radius) if rows <= most_rows]
     for aligned in sorted({min(plane.alignment, size // plane.pixel_bytes) for size in (4, 8, 16)}):
         for rows, columns in product(heights, _sizes(plane.width, aligned, plane.radius)):
-            longest_halo = max(rows * (columns < plane.width), columns * (rows < plane.height))
-            if rows * columns + plane.radius * longest_halo <= _MOST_REGISTERS:
-                blocks = dict.fromkeys(_blocks(plane, rows, columns, aligned))
-                yield from (tiling for tiling in blocks if tiling.shared_bytes <= SHARED_BYTES)
+            blocks = dict.fromkeys(_blocks(plane, rows, columns, aligned))
+            yield from (t for t in blocks if t.registers <= _MOST_REGISTERS and t.shared_bytes <= SHARED_BYTES)
 
 
 def _sizes(length: int, unit: int, radius: int) -> list[int]:
@@ -167,10 +137,20 @@ def _sizes(length: int, unit: int, radius: int) -> list[int]:
 
 def _blocks(plane: Plane, rows: int, columns: int, aligned: int) -> Iterator[Tiling]:
     all_bands, strips = ceil_div(plane.height, rows), ceil_div(plane.width, columns)
-    for threads in range(32, MOST_THREADS + 1, 32):
+    for threads in range(WARP, MOST_THREADS + 1, WARP):
         if planes := min(_MOST_PLANES, threads // strips // all_bands):
             yield Tiling(plane, rows, columns, aligned, all_bands, planes)
-            if planes >= 8 and strips * all_bands > 1:
-                yield Tiling(plane, rows, columns, aligned, all_bands, planes, planes_first=True)
         elif bands := threads // strips:
             yield Tiling(plane, rows, columns, aligned, ceil_div(all_bands, ceil_div(all_bands, bands)), 1)
+        elif threads >= _NARROWEST_PANEL:
+            yield Tiling(plane, rows, columns, aligned, 1, 1, panel=threads)
+
+
+def reordered(tiling: Tiling) -> Iterator[Tiling]:
+    """Each way to deal a block's patches to its threads. They differ in bank conflicts, and in which warps wrap."""
+    seen = set()
+    for order in permutations(range(3)):
+        long_axes = tuple(axis for axis in sorted(range(3), key=order.__getitem__) if tiling.extents[axis] > 1)
+        if long_axes not in seen and tiling.extents[order.index(2)] <= _LONGEST_Z:
+            seen.add(long_axes)
+            yield replace(tiling, order=order)

@@ -5,8 +5,8 @@ from math import prod
 
 from torch import Tensor
 
-from .._conv.launching import PLANS_KEPT, Launch, ceil_div
-from ._problem import Key, Problem, execute
+from .._conv.launching import PLANS_KEPT, ceil_div
+from ._problem import Key, Plan, Problem, execute
 
 _THREADS = 256
 
@@ -16,6 +16,6 @@ def run(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 @lru_cache(PLANS_KEPT)
-def plan(key: Key) -> Launch:
+def plan(key: Key) -> Plan:
     p = Problem.of(key)
-    return Launch(p.kernel("naive"), ceil_div(prod(p.x.shape), _THREADS), _THREADS, (*p.sizes, *p.x.strides))
+    return p.kernel("naive").prepare(ceil_div(prod(p.x.shape), _THREADS), _THREADS, *p.sizes, *p.x.strides)

@@ -22,6 +22,7 @@ CALLS = [
     ("cross_scan_conv", "stencil", {}),
     ("cross_scan_conv", "stencil", {"height": 7, "width": 7, "k": 7}),
     ("cross_scan_conv", "stencil", {"height": 333, "width": 257, "k": 7, "dtype": "bfloat16"}),
+    ("cross_scan_conv", "stencil", {"height": 1001, "width": 2049, "k": 7, "dtype": "bfloat16"}),
     ("cross_scan_conv", "stencil", {"height": 15, "width": 15, "k": 9}),
     ("conv_transpose2d", "direct", {}),
     ("conv_transpose2d", "stencil", {"k": (4, 4), "stride": (2, 2), "groups": 32}),

@@ -1,4 +1,5 @@
 import random
+from itertools import product
 from math import gcd
 
 import pytest
@@ -6,7 +7,7 @@ import torch
 
 from klab import cuda
 from klab.kernels.cross_scan_conv import naive, spec, stencil
-from klab.kernels.cross_scan_conv._tiling import Plane, tilings
+from klab.kernels.cross_scan_conv._tiling import Plane, Tiling, reordered, tilings
 
 
 def passes(x, weight, bias, y):
@@ -54,20 +55,50 @@ def test_random_shapes_agree_with_the_four_scans(device, k, dtype, knobs, height
 @pytest.mark.parametrize(
     ("height", "width", "k", "dtype", "expected"),
     [
-        (9, 13, 7, "bfloat16", "PLANES_FIRST"),
+        (9, 13, 7, "bfloat16", "HEIGHT"),
         (16, 16, 5, "float16", "PADDING"),
         (133, 257, 7, "float32", "PARTS"),
+        (19, 2049, 7, "bfloat16", "PITCH"),
+        (3, 9001, 5, "float32", "PITCH"),
         (25, 42, 3, "bfloat16", "ALIGNED"),
         (1, 9, 1, "float32", "WIDTH"),
     ],
 )
 def test_staged_planes_agree_with_the_four_scans(device, height, width, k, dtype, expected):
     torch.manual_seed(0)
-    for channels in (1, 3 if height > 100 else 37):
+    for channels in (1, 3 if height * width > 10_000 else 37):
         inputs = draw_inputs(device, 2, channels, height, width, k, dtype)
         with cuda.checked(), cuda.observe() as launches:
             assert passes(*inputs, stencil.run(*inputs))
         assert launches[0].name == "cross_scan_conv_staged" and launches[0].defines[expected]
+
+
+@pytest.mark.parametrize("card", ["H100", "A100"])
+def test_panels_take_a_view_that_starts_and_ends_within_vectors(card):
+    torch.manual_seed(0)
+    x, weight, bias = draw_inputs("cpu", 1, 2, 19, 2101, 3)
+    x = torch.cat([x.new_zeros(1), x.flatten()])[1:].view(x.shape)
+    cuda.pretend(cuda.CARDS[card])
+    try:
+        with cuda.checked(), cuda.observe() as launches:
+            assert passes(x, weight, bias, stencil.run(x, weight, bias))
+    finally:
+        cuda.pretend(None)
+    assert launches[0].defines["PITCH"]
+
+
+@pytest.mark.parametrize(("height", "width"), [(9, 13), (19, 2049)])
+def test_a_nan_reaches_only_what_the_scans_reach(device, height, width):
+    x, weight, bias = draw_inputs(device, 1, 10, height, width, 7, "bfloat16")
+    for channel, (row, column) in enumerate(product((0, height // 2, -1), (0, width // 2, -1))):
+        x[0, channel, row, column] = torch.nan
+    assert torch.equal(stencil.run(x, weight, bias).isnan(), spec.reference(x, weight, bias).isnan())
+
+
+def test_each_order_of_a_block_deals_every_patch_once():
+    orders = list(reordered(Tiling(Plane(12, 20, 3, 2, 4), rows=4, columns=4, aligned=4, bands=3, planes=7)))
+    assert len({t.block for t in orders}) == 6
+    assert all(tuple(t.block[axis] for axis in t.order) == (5, 3, 7) for t in orders)
 
 
 def test_every_tiling_covers_its_plane_and_leaves_no_halo_half_wrapped():
@@ -83,9 +114,9 @@ def test_every_tiling_covers_its_plane_and_leaves_no_halo_half_wrapped():
             assert all(gap == 0 or gap >= radius for start in starts for gap in (start, length - start - size))
 
 
-def test_a_plane_too_wide_to_stage_is_read_directly():
+def test_patches_lower_than_the_halo_are_not_staged():
     with cuda.observe() as launches:
-        stencil.run(*draw_inputs("meta", 1, 1, 9, 9001, 7), unit="staged")
+        stencil.run(*draw_inputs("meta", 1, 1, 9, 9, 7), unit="staged", rows=2)
     assert launches[0].name == "cross_scan_conv_lines"
 
 
