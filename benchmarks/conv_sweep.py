@@ -92,9 +92,10 @@ def cross_scan_conv_rows() -> Iterator[tuple[Any, list[str]]]:
     units = sweep("stencil", unit=["staged", "patches", "lines"])
     for dtype in ("float32", "bfloat16"):
         yield from ((replace(case, dtype=dtype), units) for case in spec.SUITE)
-        for height, width in ((7, 7), (9, 13), (14, 14), (25, 42), (57, 61), (200, 336), (333, 257)):
+        for height, width in ((7, 7), (9, 13), (14, 14), (25, 42), (31, 33), (57, 61), (200, 336), (333, 257)):
             batch = ceil(2**18 / (height * width))
             yield from ((spec.Case(batch, 64, height, width, k, dtype), units) for k in (3, 7))
+        yield spec.Case(1, 4, 2047, 2049, 7, dtype), units
     yield spec.Case(250, 64, 25, 42, 5, "float16"), units
 
 
@@ -117,6 +118,10 @@ def conv_transpose2d_rows() -> Iterator[tuple[Any, list[str]]]:
         spec.Case(32, 128, 128, 64, 64, padding=(1, 1)),
         up(32, 512, 256, 32, 32),
         up(64, 64, 1, 32, 32),
+        up(256, 512, 256, 4, 4),
+        up(256, 256, 128, 7, 7),
+        spec.Case(8, 21, 21, 64, 64, (16, 16), (8, 8), (4, 4)),
+        spec.Case(8, 64, 64, 32, 32, (9, 9), (2, 2), (4, 4)),
     ]
     narrow = [
         replace(case, dtype="bfloat16") for case in (spec.SUITE[0], *spec.SUITE[2:], *realistic[1:3], *realistic[-4:-1])

@@ -2,6 +2,7 @@
 // stays free. A run keeps its phase, as in staging.cuh, whose copies stand in before sm_90.
 #pragma once
 
+#include <klab/bulk_store.cuh>
 #include <klab/pipeline.cuh>
 #include <klab/sync.cuh>
 #include <klab/wgmma.cuh>
@@ -61,19 +62,6 @@ template <class T, class Index> struct RunLoader {
   }
 };
 
-// One thread starts to copy whole, aligned vectors out of shared memory.
-template <class T> __device__ __forceinline__ void bulk_store(T* global, const T* shared, int count) {
-#ifdef KLAB_HOST
-  for (int i = 0; i < count; i += PER_VECTOR<T>) store(global + i, load<PER_VECTOR<T>>(shared + i));
-#else
-  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; cp.async.bulk.commit_group;"
-               :
-               : "l"(__cvta_generic_to_global(global)), "r"(unsigned(__cvta_generic_to_shared(shared))),
-                 "r"(int(count * sizeof(T)))
-               : "memory");
-#endif
-}
-
 // Waits until this thread's bulk stores have read their shared memory.
 __device__ __forceinline__ void await_bulk_stores() {
 #ifndef KLAB_HOST
@@ -90,7 +78,7 @@ template <class T> __device__ __forceinline__ void send_runs(T* to, const T* sta
   klab::fence_async_proxy();
   __syncthreads();
   if (const unsigned r = runs.own; r < runs.count && body_of(r))
-    bulk_store(in_memory(r, head_of(r)), staged + (r * runs.pitch + head_of(r)), body_of(r));
+    klab::bulk_store(in_memory(r, head_of(r)), staged + (r * runs.pitch + head_of(r)), body_of(r) * sizeof(T));
 #pragma unroll 1
   for (unsigned i = block.member; i < runs.count * N; i += block.size) {
     const int r = i / N, head = i % N, tail = head_of(r) + body_of(r) + head;
