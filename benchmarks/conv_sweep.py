@@ -114,21 +114,24 @@ def conv_transpose2d_rows() -> Iterator[tuple[Any, list[str]]]:
         spec.Case(16, 32, 64, 128, 256, (3, 5), (2, 3), (1, 2), dilation=(2, 1), groups=4),
         spec.Case(16, 32, 64, 64, 128, (3, 3), (5, 5), (1, 1), dilation=(2, 2)),
         spec.Case(32, 128, 64, 32, 32, (3, 3), (2, 2), (1, 1), (1, 1), bias=True),
+        up(64, 64, 1, 32, 32),
+    ]
+    heavy = [
         spec.Case(32, 256, 256, 32, 32, padding=(1, 1)),
         spec.Case(32, 128, 128, 64, 64, padding=(1, 1)),
         up(32, 512, 256, 32, 32),
-        up(64, 64, 1, 32, 32),
+    ]
+    unusual = [
         up(256, 512, 256, 4, 4),
         up(256, 256, 128, 7, 7),
         spec.Case(8, 21, 21, 64, 64, (16, 16), (8, 8), (4, 4)),
         spec.Case(8, 64, 64, 32, 32, (9, 9), (2, 2), (4, 4)),
     ]
-    narrow = [
-        replace(case, dtype="bfloat16") for case in (spec.SUITE[0], *spec.SUITE[2:], *realistic[1:3], *realistic[-4:-1])
-    ]
+    also_narrow = (spec.SUITE[0], *spec.SUITE[2:], *realistic[1:3], *heavy, *unusual[:3])
+    narrow = [replace(case, dtype="bfloat16") for case in also_narrow]
     for case in spec.SUITE:
         yield case, sweep("implicit_gemm", columns=[33, 44, 64]) if case.k == (3, 3) else []
-    yield from ((case, []) for case in (*narrow, *realistic))
+    yield from ((case, []) for case in (*narrow, *realistic, *heavy, *unusual))
 
 
 ROWS = {
