@@ -23,7 +23,7 @@ VARIANTS = [
 
 
 def cases_to_compile(kernel, worker, gpu):
-    """For `auto`, a case of each route. For the others, the suite's first case, and on an H100 the last awkward one."""
+    """For `auto`, a case of each route. For the others, their first case of the suite and their last awkward one."""
     if worker.label == AUTO:
         routes = worker.call("routes_on", cases=kernel.suite, gpu=gpu)
         return list(dict(zip(routes[::-1], kernel.suite[::-1], strict=True)).values())
@@ -31,7 +31,7 @@ def cases_to_compile(kernel, worker, gpu):
         [case for case, why in zip(cases, worker.call("unsupported_on", cases=cases, gpu=gpu), strict=True) if not why]
         for cases in (kernel.suite, kernel.awkward)
     )
-    return unique([*suite[:1], *awkward[-1:]])[: 2 if gpu == "H100" else 1]
+    return unique([*suite[:1], *awkward[-1:]])
 
 
 @pytest.mark.parametrize(("name", "variant"), VARIANTS)
