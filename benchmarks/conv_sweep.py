@@ -29,6 +29,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from klab import cuda, ops
+from klab.worker.timing import keep_gpu_busy
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILDER = """
@@ -42,7 +43,7 @@ ROTATED_BYTES = 256 << 20
 RESERVED_BYTES = 12 << 30
 REPLAYS = 5
 TURNS = 3
-HEAD_START_CYCLES = 400_000
+HEAD_START_S = 2e-4
 GPU = torch.cuda.is_available()
 
 
@@ -211,7 +212,7 @@ def stopwatch(run: Callable[..., Any], input_sets: list[tuple[Any, ...]]) -> Cal
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPLAYS)]
 
     def median_us() -> float:
-        torch.cuda._sleep(HEAD_START_CYCLES)  # or the GPU would wait for the host inside the first span
+        keep_gpu_busy(HEAD_START_S)  # or the GPU would wait for the host inside the first span
         for start, end in events:
             flush_buffer().zero_()
             start.record()

@@ -95,3 +95,8 @@ def on_torch():
     with cuda.observe() as launches:
         yield
     assert not launches
+
+
+def off_by_one(tensor):
+    """The same values, one element off a 16-byte boundary."""
+    return tensor.new_empty(tensor.numel() + 1)[1:].view_as(tensor).copy_(tensor)

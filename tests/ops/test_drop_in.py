@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from ops_support import CALLS, DIFFERENTIABLE, assert_close, gradients, on_kernels, on_torch, spd, tensors
+from ops_support import CALLS, DIFFERENTIABLE, assert_close, gradients, off_by_one, on_kernels, on_torch, spd, tensors
 
 from klab import ops
 
@@ -172,14 +172,10 @@ def test_a_remembered_route_still_checks_the_other_operands():
 
 def test_a_causal_call_may_differ_from_the_last_in_all_but_its_shapes(device):
     x, weight, bias = (torch.randn(shape, device=device) for shape in ((2, 4, 8), (4, 4), (4,)))
-
-    def shifted(tensor):
-        return torch.cat([tensor.new_zeros(1), tensor.flatten()])[1:].view_as(tensor)
-
     for operands in (
         (x, weight, bias),
-        (shifted(x), weight, bias),
-        (x, shifted(weight), bias),
+        (off_by_one(x), weight, bias),
+        (x, off_by_one(weight), bias),
         (x, weight.mT, bias),
         (x, weight.half(), bias),
         (x, weight, bias.half()),

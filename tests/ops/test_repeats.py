@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from ops_support import assert_close, gradients, on_kernels, on_torch
+from ops_support import assert_close, gradients, off_by_one, on_kernels, on_torch
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -13,10 +13,6 @@ from klab.workspace import BUILT_IN_KERNELS
 
 def operands(device):
     return [torch.randn(shape, device=device) for shape in ((2, 3, 5), (3, 4), (3,))]
-
-
-def off_by_one(tensor):
-    return tensor.new_empty(tensor.numel() + 1)[1:].view_as(tensor).copy_(tensor)
 
 
 def exact(x, weight, bias=None, activation=None):
