@@ -23,11 +23,12 @@ template <class T> __device__ __forceinline__ int whole_vectors(int count) {
   return (count + PER_VECTOR<T> - 1) & -PER_VECTOR<T>;
 }
 
-template <bool Cached, class T> __device__ __forceinline__ void copy_vector(T* to, const T* from) {
+template <class T> __device__ __forceinline__ void copy_vector(T* to, const T* from) {
 #if __CUDA_ARCH__ >= 800
-  if (!Cached) return klab::cp_async_16(to, from);
-#endif
+  klab::cp_async_16(to, from);
+#else
   store(to, load<PER_VECTOR<T>>(from));
+#endif
 }
 
 // Passes through L1, so it suits what many blocks read.
@@ -41,8 +42,7 @@ __device__ __forceinline__ void copy_word(int* to, const int* from) {
 
 // Starts to copy elements [first, first + count) of a tensor that ends at `span`, and says where `first` will be.
 // Their neighbours in the same vectors come along, unless they lie outside the tensor.
-// What many blocks read should be Cached: it then passes through L1, and has arrived when this returns.
-template <bool Cached = false, class T, class Index>
+template <class T, class Index>
 __device__ __forceinline__ T* stage(T* buffer, const T* tensor, Index span, Index first, int count, Team team) {
   constexpr int N = PER_VECTOR<T>;
   const int phase = phase_of(tensor + first), end = phase + count;
@@ -51,13 +51,13 @@ __device__ __forceinline__ T* stage(T* buffer, const T* tensor, Index span, Inde
   if (first < 0 || first + end + N > span) {
 #pragma unroll 1
     for (; i < end; i += team.size * N) {
-      if (first + i >= 0 && first + i + N <= span) copy_vector<Cached>(buffer + i, tensor + (first + i));
+      if (first + i >= 0 && first + i + N <= span) copy_vector(buffer + i, tensor + (first + i));
       else store(buffer + i, load_clipped<N>(tensor, first + i, span));
     }
   } else {
     const T* from = klab::computed_once(tensor + (first + i));
 #pragma unroll 1
-    for (; i < end; i += team.size * N, from += team.size * N) copy_vector<Cached>(buffer + i, from);
+    for (; i < end; i += team.size * N, from += team.size * N) copy_vector(buffer + i, from);
   }
   return buffer + phase;
 }

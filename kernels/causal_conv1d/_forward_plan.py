@@ -5,16 +5,21 @@ from functools import lru_cache
 from math import gcd, prod
 from typing import Any
 
+import torch
+
 from .._conv.launching import PLANS_KEPT, Launch, ceil_div, power_of_two_from, require_positive, require_whole_warps
 from ._problem import WIDEST_UNROLLED, Problem
 from ._tiles import Tiles
 
 _TAPS_IN_REGISTERS = 32
 
+# The launch; y's shape, strides and dtype; x's GPU, or -1; and whether there is no other. A plain tuple unpacks faster.
+ForwardPlan = tuple[Callable[..., None], tuple[int, ...], tuple[int, ...], torch.dtype, int, bool]
+
 
 @lru_cache(PLANS_KEPT)
-def forward_plan(*key_and_knobs: Any) -> tuple[Callable[..., None], tuple[int, ...] | None]:
-    """The launch, and y's strides unless they are those of x. Flat arguments are the cheapest to look up."""
+def forward_plan(gpu: int, *key_and_knobs: Any) -> ForwardPlan:
+    """Flat arguments are the cheapest to look up."""
     p, (threads, vectors, steps) = Problem.of(key_and_knobs[:-3]), key_and_knobs[-3:]
     plain = p.x.alignment(2) == p.vector and not (p.states or p.packed)
     threads = threads or (256 if plain else 128)  # warps that take unequal times do better in small blocks
@@ -36,8 +41,10 @@ def forward_plan(*key_and_knobs: Any) -> tuple[Callable[..., None], tuple[int, .
         kernel = p.kernel("channel_first", "channel_first", [x], THREADS=threads, VECTOR=p.vector, **defines)
         launch = Launch(kernel, ceil_div(prod(x.shape), p.vector * vectors * threads), threads, ())
     kernel, grid, block, sizes, shared = launch
-    y_strides = None if x.has_strides(p.output_strides) else p.output_strides
-    return kernel.prepare(grid, block, *x.shape, *x.strides, *sizes, shared=shared), y_strides
+    prepared = kernel.prepare(grid, block, *x.shape, *x.strides, *sizes, shared=shared)
+    given_strides = key_and_knobs[1]  # with those of axes of size 1, which a View drops
+    y_strides = given_strides if x.has_strides(p.output_strides) else p.output_strides
+    return prepared, x.shape, y_strides, x.dtype, gpu, gpu == 0 and torch.cuda.device_count() == 1
 
 
 def _forward_is_staged(p: Problem) -> bool:

@@ -36,7 +36,7 @@ struct Chunk {
 #pragma unroll
     for (int i = 0; i < STEPS; i += 32 / ACROSS) {
       const Index step = WHOLE ? t + row + i : min(t + row + i, p.length - 1);
-      copy_vector<false>(&to[row + i][column], view.first + (first + step * view.step_stride));
+      copy_vector(&to[row + i][column], view.first + (first + step * view.step_stride));
     }
   }
 

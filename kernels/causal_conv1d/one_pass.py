@@ -1,22 +1,17 @@
 """Reads x once and writes y once, in CUDA: the zeros before a row are selected in registers, never stored."""
 
-from collections.abc import Callable
-from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._C._dynamo.guards import _empty_strided_cuda  # type: ignore[attr-defined]
 
-from .._conv.launching import PLANS_KEPT, VECTOR_BYTES, layout_of, packed_filter, require_shape
+from .._conv.launching import VECTOR_BYTES, layout_of, packed_filter, require_shape
 from ._backward_plan import backward_plan
-from ._forward_plan import forward_plan
+from ._forward_plan import ForwardPlan, forward_plan
 from ._problem import prepare_sequences
 
 SPACE = {"threads": [128, 256, 512], "vectors": [1, 2, 4], "steps": [4, 8, 16], "rounds": [4, 8, 16]}
-
-# The launch; y's shape, strides and dtype; x's GPU, or -1; and whether there is no other. A plain tuple unpacks faster.
-_Forward = tuple[Callable[..., None], tuple[int, ...], tuple[int, ...], torch.dtype, int, bool]
 
 
 def run(
@@ -29,7 +24,7 @@ def run(
     seq_idx: Tensor | None = None,
     grad_y: Tensor | None = None,
     grad_final_states: Tensor | None = None,
-    layout_memo: list[_Forward] | None = None,
+    layout_memo: list[ForwardPlan] | None = None,
     *,
     threads: int = 0,
     vectors: int = 1,
@@ -60,7 +55,7 @@ def run(
             weight_type = weight.dtype
         if initial_states is not None or seq_idx is not None or return_final_states:
             initial_states, seq_idx, sequences = prepare_sequences(x, initial_states, seq_idx, return_final_states)
-        plan = _forward_on(
+        plan = forward_plan(
             x.get_device(), x.shape, x.stride(), x.dtype, x_offset, weight.shape, weight_type,
             None if bias is None else bias.shape, activation, sequences, threads, vectors, steps,
         )  # fmt: skip
@@ -78,12 +73,6 @@ def run(
     if not x.numel():
         _pass_on(initial_states, final_states)
     return y, final_states
-
-
-@lru_cache(PLANS_KEPT)
-def _forward_on(gpu: int, shape: torch.Size, strides: tuple[int, ...], dtype: torch.dtype, *rest: Any) -> _Forward:
-    launch, y_strides = forward_plan(shape, strides, dtype, *rest)
-    return launch, tuple(shape), y_strides or strides, dtype, gpu, gpu == 0 and torch.cuda.device_count() == 1
 
 
 def backward(

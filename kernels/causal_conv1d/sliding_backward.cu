@@ -42,10 +42,10 @@ struct Stage {
     const int own = threadIdx.x * VECTOR;
 #pragma unroll
     for (int i = 0; i < VECTOR; i += N)
-      copy_vector<false>(x + BEFORE + own + i, of_x + i), copy_vector<false>(grad_y + own + i, of_y + i);
+      copy_vector(x + BEFORE + own + i, of_x + i), copy_vector(grad_y + own + i, of_y + i);
 #pragma unroll
     for (int i = 0; i < BEFORE; i += N)
-      if (threadIdx.x == 0) copy_vector<false>(x + i, starts_row ? of_x : of_x + (i - BEFORE));
+      if (threadIdx.x == 0) copy_vector(x + i, starts_row ? of_x : of_x + (i - BEFORE));
   }
 
   __device__ __forceinline__ void widen(float (&inputs)[HALO + VECTOR], float (&of_outputs)[VECTOR]) const {

@@ -47,7 +47,7 @@ template <unsigned Pixels, int Padding> struct PaddedTile {
   }
 
   __device__ __forceinline__ X* load(X* buffer, Index first, int rows, int) const {
-    for_each_vector(rows, [&](unsigned i, unsigned j) { copy_vector<false>(buffer + j, x + first + i); });
+    for_each_vector(rows, [&](unsigned i, unsigned j) { copy_vector(buffer + j, x + first + i); });
     return buffer;
   }
 
