@@ -1,5 +1,6 @@
 """Errors that end a command with one message and an exit status, never a traceback."""
 
+import re
 import sys
 import sysconfig
 import traceback
@@ -7,6 +8,8 @@ from functools import cache
 from pathlib import Path
 
 INTERRUPTED = 130  # the exit status after Ctrl-C
+# Only torch's allocator has a type for it. The driver and cuBLAS raise a plain RuntimeError.
+OUT_OF_MEMORY = re.compile("MemoryError|out of memory|OUT_OF_MEMORY|ALLOC_FAILED|can't allocate memory")
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
@@ -63,6 +66,10 @@ def missing_package(error: BaseException) -> str | None:
     """The package whose absence raised `error`. A kernel's own helper, relative or named `_x`, is no package."""
     name = error.name if isinstance(error, ModuleNotFoundError) else None
     return name.partition(".")[0] if name and not name.startswith(("_", "klab")) else None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return bool(OUT_OF_MEMORY.search(f"{type(error).__name__}: {error}"))
 
 
 def locate(error: BaseException) -> str:

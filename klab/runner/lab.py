@@ -144,9 +144,9 @@ class Lab:
             self.notice(f"Skipped {len(too_large)} of {len(cases)} cases as {TOO_LARGE}.")
         return checks
 
-    def verify(self, worker: Worker, case: CaseValues, depth: Depth = Depth.TIMED) -> Check:
+    def verify(self, worker: Worker, case: CaseValues, depth: Depth = Depth.TIMED, only_if_free: bool = False) -> Check:
         try:
-            check = worker.call(handlers.checks.verify, case, self.settings.seed, depth)
+            check = worker.call(handlers.checks.verify, case, self.settings.seed, depth, only_if_free)
         except WorkerFailure as failure:
             check = Check(failure.status, str(failure), probe=failure.probe)
         assert worker.opening.variant

@@ -8,12 +8,13 @@ from importlib import metadata
 import torch
 
 import klab
-from klab.base.errors import MissingError
+from klab.base.errors import MissingError, is_out_of_memory
 from klab.records import Machine
 from klab.worker import shortcuts, triton
 from klab.worker.sensors import Sensors
 
 _PACKAGES = {"triton": ["triton"], "cupy": ["cupy-cuda13x", "cupy-cuda12x", "cupy"]}
+CROWDED_OUT = "it ran out of memory, as other processes hold much of the GPU's (see nvidia-smi)"
 
 
 @cache
@@ -70,6 +71,17 @@ def installed_version(distribution: str) -> str | None:
 def synchronize(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
+
+
+def is_crowded_out(error: BaseException) -> bool:
+    """Whether `error` is for want of memory that others hold. A request for more than they could free is not."""
+    if not (is_out_of_memory(error) and torch.cuda.is_available()):
+        return False
+    try:
+        free, total = torch.cuda.mem_get_info()
+    except RuntimeError as again:  # there is not even room for a context
+        return is_out_of_memory(again)
+    return total - free - torch.cuda.memory_reserved() > max(free, total / 4)
 
 
 def is_spoiled() -> bool:

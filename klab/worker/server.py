@@ -26,7 +26,7 @@ from klab.worker import (
     used_files,
 )
 from klab.worker.cupy_kernels import is_from_cupy_without_gpu
-from klab.worker.machine import is_spoiled
+from klab.worker.machine import CROWDED_OUT, is_crowded_out, is_spoiled
 from klab.worker.session import Session
 
 _NO_GPU = re.compile(
@@ -83,8 +83,8 @@ def _failure(error: BaseException) -> dict[str, Any]:
     if _NO_GPU.search(str(cause)) and not isinstance(error, MissingError) and not torch.cuda.is_initialized():
         first_sentence = re.split(r"\. |\n", locate(cause))[0]
         return {"status": Status.UNAVAILABLE, "message": f"it needs a GPU or the CUDA toolkit: {first_sentence}"}
-    if "CUDA error: out of memory" in str(cause) and not torch.cuda.max_memory_reserved():
-        return {"status": Status.UNAVAILABLE, "message": "other processes hold all the GPU's memory (see nvidia-smi)"}
+    if is_crowded_out(cause):
+        return {"status": Status.UNAVAILABLE, "message": CROWDED_OUT}
     if isinstance(error, UsageError | MissingError):
         return {"exit_status": error.exit_status, "message": str(error)}
     message = describe(error)

@@ -25,9 +25,13 @@ _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.lim
 _footprints: WeakKeyDictionary[Subject, dict[str, float]] = WeakKeyDictionary()
 
 
-def too_large(subject: Subject, case: Any) -> str | None:
+def too_large(subject: Subject, case: Any, only_if_free: bool = False) -> str | None:
+    """With `only_if_free`, the GPU memory that other processes hold does not count."""
     needed = footprint(subject, case) * (_WITH_OWN_CHECK if subject.spec.has_own_gates else _WITH_DEFAULT_CHECK)
-    if needed <= (present := memory(subject.device)):
+    present = memory(subject.device)
+    if only_if_free and subject.device.type == "cuda":
+        present = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
+    if needed <= present:
         return None
     return f"{TOO_LARGE}: checking it takes about {needed / 1e9:,.1f} GB, and there are {present / 1e9:,.1f} GB"
 

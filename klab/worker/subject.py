@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from klab.base.errors import KlabError, UsageError, locate
+from klab.base.errors import KlabError, UsageError, is_out_of_memory, locate
 from klab.base.names import AUTO
 from klab.catalog import contract
 from klab.catalog.flags import rebuild
@@ -136,9 +136,9 @@ class Subject:
             try:
                 with state.applied(self.settings):
                     forms = self._passes(reference).incoming_like(self.spare(inputs))
-            except torch.OutOfMemoryError:
-                raise
             except RuntimeError as error:  # such as a reference that has used up its graph for gradients of its own
+                if is_out_of_memory(error):
+                    raise
                 reason = locate(error)
         if not forms and self.times_backward:
             raise UsageError(f"--backward needs a reference that torch can differentiate: {reason}.")
@@ -174,7 +174,10 @@ class Subject:
 
     def answer_of(self, reference: Callable[..., Any], *inputs: Any) -> Any:
         """That of the reference, or of a copy of it. It may overwrite these very inputs."""
-        return Passes(reference, reference, self.overwrites, self.spec.optional_outputs)(*inputs)
+        answer = Passes(reference, reference, self.overwrites, self.spec.optional_outputs)(*inputs)
+        if self.device.type == "cuda" and any(tensor.is_cpu for tensor in tensors_in(answer)):  # as from numpy
+            return map_tensors(lambda tensor: tensor.to(self.device), answer)
+        return answer
 
     def leaves_gradients_out(self, inputs: Inputs) -> bool:
         has_gradients = forward_inputs(inputs) is not inputs

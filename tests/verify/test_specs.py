@@ -123,3 +123,19 @@ def test_a_case_beyond_memory_is_skipped_in_a_suite(lab, without_cost):
     else:
         page = lab.run("verify", "double", "good", "--case", "normal", "--device", "cpu").stdout
         assert page.splitlines()[-1] == "good passes 24 of 24 cases (1 not run; 1 of them too large for this machine)."
+
+
+def test_a_derived_case_that_the_reference_answers_with_none_is_no_case(lab):
+    lab.kernel(spec=spec_with("def reference(x):\n    return 2 * x if len(x) else None\n"), good=GOOD)
+    record = lab.run("verify", "double", "good", *CPU).json
+    (empty,) = [result["check"] for result in record["derived"] if result["derived"] == "empty"]
+    assert (empty["status"], empty["message"]) == ("skipped", "the reference returns no tensor")
+
+
+@pytest.mark.gpu
+def test_a_reference_may_answer_on_the_cpu(lab):
+    spec = spec_with("def reference(x):\n    return torch.from_numpy(2 * x.cpu().numpy())\n")
+    lab.kernel(spec=spec, good=GOOD, bad="def run(x):\n    return 2.1 * x\n")
+    outcome = lab.run("verify", "double", "good", "bad", "--json", status=1)
+    assert {check["status"] for check in outcome.checks("good")} == {"pass"}
+    assert {check["status"] for check in outcome.checks("bad")} == {"wrong"}

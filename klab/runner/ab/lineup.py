@@ -1,10 +1,10 @@
 """The four workers of an A/B, kept on the same inputs, the same number of calls and the same clock."""
 
-import re
 import time
 from collections.abc import Sequence
 from contextlib import suppress
 
+from klab.base.errors import OUT_OF_MEMORY
 from klab.protocol import TOO_LARGE
 from klab.records import Check, Result, Status
 from klab.records.checks import Probe
@@ -14,7 +14,6 @@ from klab.runner.lab import Lab
 from klab.runner.provenance import changed_sources
 from klab.runner.sampling import Sampler
 
-_OUT_OF_MEMORY = re.compile("MemoryError|out of memory|OUT_OF_MEMORY|ALLOC_FAILED|can't allocate memory")
 _SMALL_BYTES = 4 << 30  # a case that verifies within this much memory can be set up in every worker at once
 
 
@@ -75,8 +74,10 @@ class WorkerLineup:
         for seat, sampler in enumerate(self._samplers):
             sampler.finish(self._judged[seat % 2])
         self._samplers = []
-        failed = [result.check for result in self._results if result.check.status.failed]
-        if failed and all(check.status == Status.ERROR and _OUT_OF_MEMORY.search(check.message) for check in failed):
+        checks = [result.check for result in self._results]
+        stopped = [check for check in checks if check.status.failed or check.status == Status.UNAVAILABLE]
+        raised = (Status.ERROR, Status.UNAVAILABLE)
+        if stopped and all(check.status in raised and OUT_OF_MEMORY.search(check.message) for check in stopped):
             self._skip_as_too_large()
 
     def _skip_as_too_large(self) -> None:

@@ -111,9 +111,9 @@ def _emulated_enough(lab: Lab, case: CaseValues, earlier: list[Result]) -> Resul
 
 
 def _verify_longest(lab: Lab, worker: Worker, case: CaseValues, earlier: list[Result]) -> Check:
-    """Nobody asked for this size, so it is skipped if the machine or the spec cannot make it."""
+    """Nobody asked for this size, so it is skipped if the spec cannot make it or its memory is not free."""
     try:
-        check = lab.verify(worker, case, Depth.ONE_CALL)
+        check = lab.verify(worker, case, Depth.ONE_CALL, only_if_free=True)
     except UsageError as error:
         return Check(Status.SKIPPED, str(error))
     if check.probe == Probe.MEMORY:

@@ -19,9 +19,9 @@ def unsupported(session: Session, cases: list[CaseValues]) -> list[str | None]:
     return [subject.unsupported(case) or _too_large(session, case) for case in map(subject.case, cases)]
 
 
-def verify(session: Session, case: CaseValues, seed: int, depth: Depth) -> Check:
+def verify(session: Session, case: CaseValues, seed: int, depth: Depth, only_if_free: bool = False) -> Check:
     with session.noting_cuda_files():
-        return verifying.verify(session.subject, session.subject.case(case), seed, depth)
+        return verifying.verify(session.subject, session.subject.case(case), seed, depth, only_if_free)
 
 
 def plan_derived(session: Session, case: CaseValues, seed: int) -> DerivedPlan | None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from klab import cuda
-from klab.base.errors import locate
+from klab.base.errors import is_out_of_memory, locate
 from klab.worker.redirect import redirected
 from klab.worker.tensors import copied, fingerprint
 
@@ -26,9 +26,9 @@ def first_flaw(trial: Callable[[int], str], draws: int, device: torch.device) ->
         try:
             with redirected(device):
                 flaw = trial(number)
-        except (torch.OutOfMemoryError, cuda.Unavailable):
-            raise
         except Exception as error:
+            if is_out_of_memory(error) or isinstance(error, cuda.Unavailable):
+                raise
             flaw = f"it raises {locate(error).splitlines()[0]}"
         if flaw:
             return f"in draw {number + 1} of {draws}, {flaw}"

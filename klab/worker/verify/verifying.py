@@ -11,13 +11,13 @@ from weakref import WeakKeyDictionary
 import torch
 
 from klab import cuda
-from klab.base.errors import BeyondReference, KlabError, describe
+from klab.base.errors import BeyondReference, KlabError, describe, is_out_of_memory
 from klab.base.names import AUTO
 from klab.catalog.flags import FAMILY, flags_of
 from klab.records import Check, Status
 from klab.records.checks import Depth, Probe
 from klab.worker import sizing, state
-from klab.worker.machine import synchronize
+from klab.worker.machine import CROWDED_OUT, is_crowded_out, synchronize
 from klab.worker.subject import Inputs, Subject
 from klab.worker.tensors import tensors_in
 from klab.worker.verify import poison, probes, streams, submissions
@@ -30,6 +30,7 @@ _CHECKED_CALL_S, _CHECKED_TRITON_CALL_S = (
     0.3,
     3,
 )  # of CPU time; checked mode slows CUDA C++ many times, and Triton twice
+_KEPT_BYTES = 4 << 30  # more does not stay in torch's cache, where other processes would lack it
 _AS_GOOD = 2  # times the distance from the reference of an output that has passed
 _SYMPTOMS = (Probe.GATE, Probe.NEW_VALUES, Probe.REPEAT, Probe.TF32_FLAG, Probe.BATCH_ORDER, Probe.INTERLEAVED)
 _THOROUGH = (Depth.FULL, Depth.SANITIZE)
@@ -38,9 +39,9 @@ _histories: WeakKeyDictionary[Subject, History] = WeakKeyDictionary()
 Step = tuple[Probe, Callable[[Trial], None]]
 
 
-def verify(subject: Subject, case: Any, seed: int, depth: Depth = Depth.TIMED) -> Check:
+def verify(subject: Subject, case: Any, seed: int, depth: Depth = Depth.TIMED, only_if_free: bool = False) -> Check:
     device = subject.device
-    if reason := sizing.too_large(subject, case):
+    if reason := sizing.too_large(subject, case, only_if_free):
         return Check(Status.SKIPPED, reason, probe=Probe.MEMORY)
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
@@ -48,12 +49,16 @@ def verify(subject: Subject, case: Any, seed: int, depth: Depth = Depth.TIMED) -
         check = _examine(subject, case, seed, depth)
     except torch.OutOfMemoryError as error:
         check = Check(Status.ERROR, ". ".join(describe(error).split(". ")[:2]), probe=Probe.MEMORY)
+        if is_crowded_out(error):
+            check.status, check.message = Status.UNAVAILABLE, CROWDED_OUT
     except BeyondReference as error:
         synchronize(device)  # after an assertion on the device, this worker is of no further use
         check = Check(Status.SKIPPED, str(error))
     check.route = subject.variant(case).ref.label if subject.ref.name == AUTO else None
     if device.type == "cuda":
         check.peak_bytes = torch.cuda.max_memory_allocated(device)
+        if check.peak_bytes > _KEPT_BYTES:
+            subject.release()
     return check
 
 
@@ -63,7 +68,7 @@ def _examine(subject: Subject, case: Any, seed: int, depth: Depth) -> Check:
         trial = Trial(subject, case, seed, history_of(subject), draw=depth in _THOROUGH)
         check = Examination(trial, depth).run()
     except Exception as error:
-        if not is_extra or isinstance(error, torch.OutOfMemoryError | KlabError | cuda.Unavailable):
+        if not is_extra or is_out_of_memory(error) or isinstance(error, KlabError | cuda.Unavailable):
             raise
         synchronize(subject.device)  # a fault on the device is no mere warning
         check = Check(Status.ERROR, describe(error))

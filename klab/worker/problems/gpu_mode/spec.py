@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from klab.base.errors import MissingError, UsageError, locate
+from klab.base.errors import MissingError, UsageError, is_out_of_memory, locate
 from klab.problems.gpu_mode.problem import GpuModeProblem
 from klab.protocol import OWN_EVALUATOR
 from klab.records import Gate
@@ -87,9 +87,9 @@ class GpuModeSpec(ProblemSpec):
         try:
             with redirected(self.device):
                 answer = self._module.check_implementation(self.as_data(spare_inputs), output)
-        except torch.OutOfMemoryError:
-            raise
         except Exception as error:
+            if is_out_of_memory(error):
+                raise
             with self.own_code():
                 self.reference(*spare_inputs)
             answer = False, f"it raised on this output: {locate(error)}"

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from klab.base.errors import locate
+from klab.base.errors import is_out_of_memory, locate
 from klab.worker.tensors import map_tensors, pieces, tensors_in
 
 SEED = 42
@@ -66,9 +66,9 @@ def trials(
                 expected = reference(*inputs)
                 who = "it"
                 flaw = _flaw(solution(*inputs), expected, _TOLERANCE[dtype])
-        except torch.OutOfMemoryError:
-            raise
         except Exception as error:
+            if is_out_of_memory(error):
+                raise
             flaw = f"{who} raises {locate(error).splitlines()[0]}"
         if flaw:
             return f"in trial {number} of {_TRIALS}, {flaw}"

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from klab.base.errors import BeyondReference, UsageError, describe
+from klab.base.errors import BeyondReference, UsageError, describe, is_out_of_memory
 from klab.catalog import entry_points
 from klab.catalog.entry_points import CUSTOM_KERNEL, MODEL, MODEL_NEW, RUN
 from klab.catalog.variants import VariantRef
@@ -63,7 +63,7 @@ class KernelBenchSpec(ProblemSpec):
                 try:
                     self._study_reference(sizes, made)
                 except (RuntimeError, ValueError, AssertionError) as error:
-                    if case.case != SIGNED or isinstance(error, torch.OutOfMemoryError):
+                    if case.case != SIGNED or is_out_of_memory(error):
                         raise
                     raise BeyondReference(f"the task's own model refuses these inputs ({describe(error)})") from None
                 self._studied.add(case)  # each family, as an in-place ReLU writes only to signed inputs

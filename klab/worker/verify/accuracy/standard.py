@@ -13,6 +13,7 @@ from torch import Tensor
 from klab.base.errors import describe
 from klab.runtime.spec import Tolerance
 from klab.worker import gradients, sizing
+from klab.worker.machine import is_crowded_out
 from klab.worker.subject import Inputs, Subject
 from klab.worker.tensors import map_with_weights, pieces, tensors_in
 from klab.worker.verify.accuracy import bounds, tolerances
@@ -92,6 +93,8 @@ class Standard:
                 measure = self._of_steps if is_discrete(got) else self._of_floats
                 readings = measure(self._noise, position, got)
         except (RuntimeError, ValueError, AssertionError) as error:
+            if is_crowded_out(error):
+                raise
             if self._departure and not isinstance(error, torch.OutOfMemoryError | _Opaque):
                 raise Unjudgeable(f"the reference fails once it is rounded otherwise: {describe(error)}") from error
             self._noise = None
@@ -143,6 +146,8 @@ class Standard:
             if any(self._is_unlike_itself(noise, at) for at in range(len(exact))):
                 raise ValueError("it answers otherwise")
         except Exception as error:
+            if is_crowded_out(error):  # the verdict must not depend on who else is on the card
+                raise
             self._warn(f"its reference cannot be rerun in float64 ({describe(error)})")
             return None
         return noise

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import torch
 
 from klab import cuda
-from klab.base.errors import KlabError, describe
+from klab.base.errors import KlabError, describe, is_out_of_memory
 from klab.protocol import Derivation, DerivedCase
 from klab.records import Check, Status
 from klab.records.checks import Depth, Derived, Probe
@@ -68,7 +68,9 @@ def verify(subject: Subject, asked: DerivedCase, seed: int) -> Check | None:
         check = _examine(subject, case, seed, asked, origin, growth)
     except Unjudgeable as reason:
         return Check(Status.SKIPPED, str(reason), probe=Probe.SPEC if is_spoiled() else None)
-    except torch.OutOfMemoryError:
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
         return Check(Status.SKIPPED, "left out for memory", probe=Probe.MEMORY)
     if asked.budget_s is not None and check and check.status != Status.SKIPPED:
         account.costs_s.append(clock() - started)
@@ -140,7 +142,7 @@ class _Varied:
 
 def _is_fault(error: Exception) -> bool:
     """Any other error tells its caller that something is amiss, which is all that a refusal needs."""
-    return isinstance(error, cuda.EmulationError | cuda.Unavailable | torch.OutOfMemoryError) or is_spoiled()
+    return isinstance(error, cuda.EmulationError | cuda.Unavailable) or is_out_of_memory(error) or is_spoiled()
 
 
 def _inputs(subject: Subject, case: Any, seed: int, derivation: Derivation) -> Inputs:
@@ -158,6 +160,8 @@ def _departure(subject: Subject, case: Any, inputs: Inputs, kind: Derived, origi
     with _spec_code(), state.applied(subject.settings):
         answer = subject.reference(inputs)
         synchronize(subject.device)
+        if not (subject.spec.has_own_gates or tensors_in(answer)):  # torch's attention answers an empty batch with None
+            raise Unjudgeable("the reference returns no tensor")
         if kind in (Derived.SIZE, Derived.VALUES):
             now = _finite(subject, inputs, answer)
             if not all(now) and any(was and not still for was, still in zip(origin.finite(), now, strict=False)):
