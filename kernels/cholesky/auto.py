@@ -17,8 +17,8 @@ def route(case: Any) -> str:
         return "block"
     if dataflow.unsupported(case):
         return "torch"
-    # The tiles that are still needed take up to n² bytes. Once those are far beyond L2, larger tiles win.
-    return "panels" if 2 * case.n**2 > 3 * cuda.card().l2_bytes and not panels.unsupported(case) else "dataflow"
+    # The tiles that are still needed take up to n² bytes. Once those are beyond L2, larger tiles win.
+    return "panels" if case.n**2 > cuda.card().l2_bytes and not panels.unsupported(case) else "dataflow"
 
 
 def _is_worth_a_build(case: Any) -> bool:

@@ -69,7 +69,7 @@ def test_cards_without_wgmma(n):
 
 
 def test_wide_panels_take_over_where_the_factor_outgrows_l2():
-    assert [auto.route(spec.Case(4, n)) for n in (4096, 8192, 10_000)] == ["dataflow", "dataflow", "panels"]
+    assert [auto.route(spec.Case(4, n)) for n in (4096, 7000, 8192)] == ["dataflow", "dataflow", "panels"]
 
 
 def test_random_sizes_pass_both_gates(device):

@@ -16,6 +16,7 @@
 
 #include "below.cuh"
 #include "chain.cuh"
+#include "order.cuh"
 
 KLAB_SHARED_BYTES(sizeof(Workspace));
 KLAB_STARTS_EARLY();
@@ -25,9 +26,7 @@ constexpr int BLOCKS_PER_SM = 3;
 #else
 constexpr int BLOCKS_PER_SM = 2;  // mma.sync keeps its operands in registers, and would spill with three
 #endif
-
-// The tiles below the diagonal in the last columns, of which the first has so many.
-__device__ __forceinline__ int tiles_from(int below) { return below * (below + 1) / 2; }
+constexpr int EARLY_BLOCKS = 400;  // about as many as the largest cards start at once
 
 // Factors tile columns from `first` up to `last`. When first > 0, the columns before them have been applied, and
 // `input` is L, which holds what is left, scaled; the scales always come from the diagonal of `original`.
@@ -41,27 +40,28 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   extern __shared__ __align__(1024) unsigned char memory[];
   __shared__ __align__(16) Shared shared;
   const int tiles = (n + TILE - 1) / TILE;
+  const Order order = {tiles, batch, group, first, last};
+  const auto input_of = [&](long long matrix) -> Input {
+    return {input + matrix * matrix_stride, row_stride, column_stride, n};
+  };
 
-  // Find the matrix. The first diagonal tile has a block of its own.
+  // The first blocks have time to spare. Whichever tickets they get, some block will want these tiles.
   KLAB_PHASE("take a tile");
+  if (first == 0 && blockIdx.x < EARLY_BLOCKS) {
+    const Place likely = order.place_of(blockIdx.x);
+    const Input a = input_of(likely.matrix);
+    a.prefetch(likely.i * TILE, likely.j * TILE);
+    if (likely.i == likely.j + 1) a.prefetch(likely.i * TILE, likely.i * TILE);
+  }
   klab::await_earlier_kernels();
+  if (last == tiles) klab::admit_next_kernel();
   if (threadIdx.x == 0) shared.task = atomicAdd(scratch + first, 1);
   __syncthreads();
-  const int all = tiles_from(tiles - 1 - first), per_matrix = 1 + all - tiles_from(max(tiles - 1 - last, 0));
-  const int ticket = uniform(shared.task);
-  const int group_start = ticket / (group * per_matrix) * group, group_size = min(group, batch - group_start);
-  const int in_group = ticket - group_start * per_matrix, index = in_group / group_size;
-  const long long matrix = group_start + in_group % group_size;
-
-  // Find the column, from an estimate that is just short, and then the row.
-  const int later = all - max(index, 1);
-  int below = max(int(klab::sqrt_approx(2.0f * max(later, 0))) - 1, 0);
-  while (tiles_from(below) <= later) ++below;
-  const int j = tiles - 1 - below, i = index == 0 ? j : j + tiles_from(below) - later;
+  const auto [matrix, i, j] = order.place_of(uniform(shared.task));
 
   const long long own_bytes = (tiles - 1) * (sizeof(Corner) + tiles * sizeof(Operand) / 2);
   Corner* corners = reinterpret_cast<Corner*>(reinterpret_cast<char*>(scratch + skip) + matrix * own_bytes);
-  const Task task = {{input + matrix * matrix_stride, row_stride, column_stride, n},
+  const Task task = {input_of(matrix),
                      {original + matrix * original_stride, diagonal_stride, 0, n},
                      l + matrix * n * n,
                      {corners, {reinterpret_cast<Operand*>(corners + tiles - 1)}, scratch + (matrix + 1) * tiles},

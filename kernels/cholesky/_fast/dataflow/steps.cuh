@@ -5,11 +5,7 @@
 
 #include "../tiles/corner.cuh"
 #include "../tiles/input.cuh"
-#include "../tiles/product.cuh"
-
-struct Stage {
-  Operand row, column;
-};
+#include "copies.cuh"
 
 union Workspace {
   Stage stages[2];
@@ -22,6 +18,7 @@ union Workspace {
 
 struct Shared {
   Scales scales;
+  Copies copies;
   int task, ready[2];
 };
 
@@ -53,6 +50,7 @@ struct Steps : Task {
   // Call it from the first warp.
   __device__ __forceinline__ int poll() const {
     const int count = threadIdx.x < 2 ? klab::load_acquire(published.progress + (threadIdx.x ? i : j)) : 0;
+    Copies::acknowledge();
     const int in_row_i = __shfl_sync(ALL_LANES, count, 1);
     return min(uniform(count), in_row_i < j ? in_row_i : j + 1);
   }
@@ -60,15 +58,14 @@ struct Steps : Task {
   __device__ __forceinline__ bool can_fetch(int k) const { return k < min(ready, j); }
 
   __device__ __forceinline__ void fetch(int k) const {
-    published.planes.fetch(stage(k).row, i, k);
-    published.planes.fetch(stage(k).column, j, k);
-    klab::cp_async_commit();
+    shared.copies.order(k - first, stage(k), published.planes.tile(i, k), published.planes.tile(j, k));
   }
 
   // Fetches the first step's tiles if they are published. It is a barrier.
   __device__ __forceinline__ void start() {
     if (threadIdx.x < 32) ready = poll();
     if (threadIdx.x == 0) shared.ready[~first & 1] = ready;
+    shared.copies.start();
     __syncthreads();
     ready = uniform(shared.ready[~first & 1]);
     if (can_fetch(first)) fetch(first);
@@ -84,16 +81,14 @@ struct Steps : Task {
   // Returns once step k's tiles are in shared memory. If step k + 1's are published, they are on their way.
   __device__ __forceinline__ void begin(int k) {
     if (ready <= k) await_publication(k), fetch(k);
-    {
-      KLAB_WAIT("copies", k);
-      if (threadIdx.x < 32 && ready <= k + 1) ready = poll();
-      if (threadIdx.x == 0) shared.ready[k & 1] = ready;
-      klab::cp_async_wait<0>();
-      hand_to_product();
-      __syncthreads();
-    }
+    KLAB_WAIT("copies", k);
+    if (threadIdx.x < 32 && ready <= k + 1) ready = poll();
+    if (threadIdx.x == 0) shared.ready[k & 1] = ready;
+    shared.copies.await_own();
+    __syncthreads();
     ready = uniform(shared.ready[k & 1]);
     if (can_fetch(k + 1)) fetch(k + 1);
+    shared.copies.await_all(k - first);
   }
 
   // Calls `multiply(stage)` for each step, and returns what will bring in the corner.

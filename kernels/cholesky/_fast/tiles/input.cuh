@@ -56,6 +56,13 @@ template <Read HOW> struct Matrix {
     __syncwarp();
   }
 
+  // Asks L2 for what `load` will read.
+  __device__ __forceinline__ void prefetch(int top, int left) const {
+    const int line = threadIdx.x / 2, run = threadIdx.x % 2 * 32;
+    const int row = top + (HOW == Read::columns ? run : line), column = left + (HOW == Read::columns ? line : run);
+    if (max(row, column) < n) klab::prefetch_l2(first + row * row_stride + column * column_stride);
+  }
+
   // What this thread needs for Scales::compute.
   __device__ __forceinline__ float load_diagonal(int top, int left) const {
     const int at = (threadIdx.x < TILE ? top : left) + threadIdx.x % TILE;

@@ -24,14 +24,6 @@ struct Planes {
   Operand* first;
 
   __device__ __forceinline__ Operand& tile(int i, int j) const { return first[i * (i - 1) / 2 + j]; }
-
-  __device__ __forceinline__ void fetch(Operand& operand, int i, int j) const {
-    constexpr int PIECES = sizeof(Operand) / sizeof(uint4);
-    const uint4* from = klab::computed_once(tile(i, j)[0][0] + threadIdx.x);
-#pragma unroll
-    for (int piece = 0; piece < PIECES; piece += THREADS)
-      klab::cp_async_16(operand[0][0] + threadIdx.x + piece, from + piece);
-  }
 };
 
 // This warp's 16 rows of a quarter of the columns.
