@@ -13,13 +13,13 @@ from ._fast.tiles import tiles
 SPACE = {"width": [512, 1024, 2048], "depth": [2048, 4096, 8192]}
 
 
-def unsupported(case: Any, width: int = 2048, depth: int = 4096) -> str | None:
+def unsupported(case: Any, width: int = 2048, depth: int = 8192) -> str | None:
     if min(width, depth) < 1 or width % tiles.TILE:
         return f"width must be a positive multiple of {tiles.TILE}, and depth positive"
     return "it needs the wgmma of sm_90" if cuda.card().arch != 90 else tiles.unsupported(case)
 
 
-def run(a: Tensor, *, width: int = 2048, depth: int = 4096) -> tuple[Tensor, Tensor]:
+def run(a: Tensor, *, width: int = 2048, depth: int = 8192) -> tuple[Tensor, Tensor]:
     """Columns far to the right are updated only once for every `depth`, which spares passes over them."""
     matrices, factor, info = allocate(a)
     if matrices.numel():

@@ -56,13 +56,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, TILES == 1 ? 6 : 3)
   if (TILES == 2) {
     a.load(below, TILE, 0);
     a.load(second, TILE, TILE);
-    Destination{l, n, 0, TILE}.store_zeros();
     scales[TILES - 1].compute(second_entry);
   }
   scales[0].compute(first_entry);
   a.arrange(first, workspace.square);
   __syncthreads();
   scale(first, scales[0].rows, scales[0].rows);
+  if (TILES == 2) Destination{l, n, 0, TILE}.store_zeros();  // once the loads have had the memory to themselves
   int failed_at = factor_and_store(first, workspace, {l, n, 0, 0});
 
 #if TILES == 2

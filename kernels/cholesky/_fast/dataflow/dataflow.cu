@@ -26,7 +26,6 @@ constexpr int BLOCKS_PER_SM = 3;
 #else
 constexpr int BLOCKS_PER_SM = 2;  // mma.sync keeps its operands in registers, and would spill with three
 #endif
-constexpr int EARLY_BLOCKS = 400;  // about as many as the largest cards start at once
 
 // Factors tile columns from `first` up to `last`. When first > 0, the columns before them have been applied, and
 // `input` is L, which holds what is left, scaled; the scales always come from the diagonal of `original`.
@@ -45,16 +44,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     return {input + matrix * matrix_stride, row_stride, column_stride, n};
   };
 
-  // The first blocks have time to spare. Whichever tickets they get, some block will want these tiles.
+  // A ticket takes a while, and comes out near the block's index. Whoever gets that one finds its tiles in L2.
   KLAB_PHASE("take a tile");
-  if (first == 0 && blockIdx.x < EARLY_BLOCKS) {
+  if (first == 0) {
     const Place likely = order.place_of(blockIdx.x);
     const Input a = input_of(likely.matrix);
     a.prefetch(likely.i * TILE, likely.j * TILE);
     if (likely.i == likely.j + 1) a.prefetch(likely.i * TILE, likely.i * TILE);
   }
   klab::await_earlier_kernels();
-  if (last == tiles) klab::admit_next_kernel();
   if (threadIdx.x == 0) shared.task = atomicAdd(scratch + first, 1);
   __syncthreads();
   const auto [matrix, i, j] = order.place_of(uniform(shared.task));

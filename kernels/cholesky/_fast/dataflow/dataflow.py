@@ -34,7 +34,7 @@ def scratch_for(batch: int, n: int) -> Scratch:
 
 def _group(batch: int, tiles: int, card: cuda.Card) -> int:
     """Enough matrices to keep the resident blocks busy, and few enough to find their operands in L2."""
-    busy = ceil_div(9 * card.sm_count, 4 * tiles)
+    busy = ceil_div(13 * card.sm_count, 4 * tiles)
     cached = 2 * card.l2_bytes // (3 * (tiles * TILE) ** 2)  # up to a quarter of the planes is still needed
     return ceil_div(batch, ceil_div(batch, max(1, min(busy, cached))))
 
