@@ -30,7 +30,10 @@ _LOOK_EVERY_S = 0.5
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _COMPILING = re.compile(r"_compiler\.py|/triton/(compiler|backends|runtime/build)|/cpp_extension\.py|/torch/_inductor/")
 _EMULATING_TRITON = "/worker/triton/emulator/"
-_AUTOTUNING = "/triton/testing.py"
+_MAY_BE_SLOW = {
+    "/triton/testing.py": "Triton was still autotuning, which may only need longer",
+    "/klab/cuda/host/": "it was being emulated, which may only need smaller sizes or longer",
+}
 _LOADING_LIBRARY = re.compile(r"site-packages.*, line \d+ in <module>")
 
 
@@ -143,7 +146,7 @@ class Worker:
                     slow = f"emulating it takes over {timeout_s:g} s; give smaller sizes, or a longer --timeout"
                     raise WorkerFailure(Status.UNAVAILABLE, _place(stack) + slow, probe=Probe.TIME)
                 what = f"no answer in {timeout_s:g} s (--timeout)" if running_s > timeout_s else "compiling never ended"
-                what += "; Triton was still autotuning, which may only need longer" * (_AUTOTUNING in stack)
+                what += "".join(f"; {hint}" for file, hint in _MAY_BE_SLOW.items() if file in stack)
                 raise WorkerFailure(Status.TIMEOUT, f"{_place(stack)}it hung: {what}", stack)
         return message
 

@@ -18,6 +18,8 @@ constexpr int SLOTS = (N + LANES - 1) / LANES, MATRICES = 32 / LANES;
 // rows lie in shared memory just as they do in global memory.
 constexpr bool BY_ROWS = N % 4 && N > 16;
 constexpr int VECTOR = N % 4 && !BY_ROWS ? 1 : 4, PITCH = VECTOR == 1 ? N : ((N + 3) / 4 | 1) * 4;
+// Long slots are stored as they are finished. A batch of one wave would otherwise leave the memory idle meanwhile.
+constexpr bool STORES_BY_SLOTS = LANES == 8 && N % LANES == 0;
 
 struct __align__(4 * VECTOR) Vector {
   float at[VECTOR];
@@ -71,6 +73,17 @@ __device__ __forceinline__ void unstage_rows(const float* staged, float* l, int 
   }
 }
 
+__device__ __forceinline__ void unstage_slot(const float* staged, float* l, int matrices, int slot) {
+#pragma unroll
+  for (int matrix = 0; matrix < MATRICES; ++matrix)
+#pragma unroll
+    for (int run = 0; run < LANES * N; run += 128) {
+      const unsigned within = run + 4 * threadIdx.x, i = (matrix * N + slot * LANES) * N + within;
+      if (matrix < matrices && (run + 128 <= LANES * N || within < LANES * N))
+        *reinterpret_cast<float4*>(l + i) = *reinterpret_cast<const float4*>(staged + place_of(i));
+    }
+}
+
 // The columns that a slot's rows can have on or below the diagonal.
 __device__ constexpr int columns_of(int slot) { return (slot + 1) * LANES < N ? (slot + 1) * LANES : N; }
 
@@ -104,6 +117,16 @@ extern "C" __global__ void __launch_bounds__(32)
 #pragma unroll
       for (int i = 0; i < VECTOR; ++i) c[s][column + i] = loaded.at[i];
     }
+  const auto put_back = [&](int s) {  // with zeros above the diagonal
+#pragma unroll
+    for (int column = 0; column < N; column += VECTOR) {
+      Vector result;
+#pragma unroll
+      for (int i = 0; i < VECTOR; ++i)
+        result.at[i] = column + i < columns_of(s) && column + i <= s * LANES + lane ? c[s][column + i] : 0.0f;
+      if (s * LANES + lane < N) own(s, column) = result;
+    }
+  };
 
   // Factor, right-looking. What lands above the diagonal never flows back below it.
   int failed_at = 0;
@@ -123,20 +146,18 @@ extern "C" __global__ void __launch_bounds__(32)
     }
     float& root = c[k / LANES][k];  // a Newton step makes exact squares come out exact
     if (lane == k % LANES) root = fmaf(fmaf(-root, root, pivot), 0.5f * inverse, root);
+    if (STORES_BY_SLOTS && k % LANES == LANES - 1) {
+      put_back(k / LANES);
+      __syncwarp();
+      unstage_slot(staged, l + first * N * N, matrices, k / LANES);
+    }
   }
   if (has_matrix && lane == 0) info[first + threadIdx.x / LANES] = failed_at;
 
-  // Store, with zeros above the diagonal.
+  // Store.
+  if (STORES_BY_SLOTS) return;
 #pragma unroll
-  for (int s = 0; s < SLOTS; ++s)
-#pragma unroll
-    for (int column = 0; column < N; column += VECTOR) {
-      Vector result;
-#pragma unroll
-      for (int i = 0; i < VECTOR; ++i)
-        result.at[i] = column + i < columns_of(s) && column + i <= s * LANES + lane ? c[s][column + i] : 0.0f;
-      if (s * LANES + lane < N) own(s, column) = result;
-    }
+  for (int s = 0; s < SLOTS; ++s) put_back(s);
   __syncwarp();
   if (BY_ROWS) unstage_rows(staged, l + first * N * N, matrices);
   else unstage(staged, l + first * N * N, matrices * N * N);
