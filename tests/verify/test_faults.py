@@ -174,3 +174,21 @@ def test_a_derived_size_that_the_reference_cannot_finish_is_no_hang_of_the_varia
     assert {check["status"] for check in outcome.checks("right")} == {"pass"}
     assert outcome.checks("hangs")[-1]["status"] == "timeout"
     assert any("takes longer" in result["check"]["message"] for result in outcome.json["derived"])
+
+
+@pytest.mark.slow
+def test_a_timeout_says_that_the_kernel_was_being_emulated(lab):
+    lab.write("kernels/double/spin.cu", 'extern "C" __global__ void spin(volatile float* y) { while (true) *y = 1; }')
+    spins = """
+        from pathlib import Path
+        from klab import cuda
+
+        def run(x):
+            cuda.kernel(Path(__file__).with_name("spin.cu"), "spin")(1, 1, y := x.clone())
+            return y
+    """
+    lab.kernel(spins=spins)
+    words = "--n", 8, "--case", "normal", "--device", "cpu", "--timeout", 20, "--json"
+    (check,) = lab.run("verify", "double", "spins", *words, status=1).checks("spins")
+    assert check["status"] == "timeout"
+    assert "it was being emulated" in check["message"]
