@@ -107,11 +107,6 @@ def test_ab_of_a_wrong_kernel_is_invalid_and_no_log_records_nothing(lab):
     assert not list((lab.root / "experiments").iterdir())
 
 
-def test_a_card_that_others_have_filled_is_not_the_kernels_fault(lab):
-    lab.kernel(starved="import torch\ndef run(x):\n    raise torch.AcceleratorError('CUDA error: out of memory')\n")
-    assert "other processes hold" in lab.run("verify", "double", "starved", "--device", "cpu", status=3).stdout
-
-
 @pytest.mark.parametrize("command", [["verify", "qr"], ["ab", "cholesky", "tiled", "baddbmm"]])
 def test_asking_for_a_missing_gpu_exits_with_3(lab, command):
     outcome = lab.run(*command, "--device", "cuda", env={"CUDA_VISIBLE_DEVICES": ""}, status=3)

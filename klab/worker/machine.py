@@ -75,7 +75,8 @@ def synchronize(device: torch.device) -> None:
 
 def is_crowded_out(error: BaseException) -> bool:
     """Whether `error` is for want of memory that others hold. A request for more than they could free is not."""
-    if not (is_out_of_memory(error) and torch.cuda.is_available()):
+    is_on_host = isinstance(error, MemoryError) or "CPUAllocator" in str(error)
+    if is_on_host or not (is_out_of_memory(error) and torch.cuda.is_available()):
         return False
     try:
         free, total = torch.cuda.mem_get_info()

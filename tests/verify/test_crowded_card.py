@@ -39,6 +39,8 @@ FILLS_THE_CARD = """
         (RuntimeError(NO_HANDLE), 1, 45, True),
         (torch.OutOfMemoryError("Tried to allocate 900.00 GiB"), 50, 1, False),
         (torch.OutOfMemoryError("Tried to allocate 8.00 GiB"), 2, 75, False),
+        (MemoryError(), 0, 1, False),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), 0, 1, False),
         (RuntimeError("CUDA error: an illegal memory access was encountered"), 0, 1, False),
     ],
 )
@@ -47,6 +49,22 @@ def test_whose_fault_a_lack_of_memory_is(monkeypatch, error, free, own, expected
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (free * GB, 80 * GB))
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda: own * GB)
     assert is_crowded_out(error) is expected
+
+
+def test_a_card_without_room_for_a_context_is_not_the_kernels_fault(lab):
+    starved = """
+        import torch
+
+        def refuse():
+            raise torch.AcceleratorError("CUDA error: out of memory")
+
+        def run(x):
+            torch.cuda.is_available, torch.cuda.mem_get_info = lambda: True, refuse
+            refuse()
+    """
+    lab.kernel(starved=starved)
+    page = lab.run("verify", "double", "starved", "--n", 8, "--case", "normal", "--device", "cpu", status=3).stdout
+    assert "other processes hold" in page
 
 
 def test_gradients_are_not_dropped_when_the_reference_lacks_memory_once(lab):
