@@ -1,8 +1,12 @@
 """Memory that other processes hold must cost a variant neither its good name nor a part of its check."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 
+from klab.records import Status
+from klab.worker import server
 from klab.worker.machine import is_crowded_out
 
 GB = 10**9
@@ -51,20 +55,13 @@ def test_whose_fault_a_lack_of_memory_is(monkeypatch, error, free, own, expected
     assert is_crowded_out(error) is expected
 
 
-def test_a_card_without_room_for_a_context_is_not_the_kernels_fault(lab):
-    starved = """
-        import torch
-
-        def refuse():
-            raise torch.AcceleratorError("CUDA error: out of memory")
-
-        def run(x):
-            torch.cuda.is_available, torch.cuda.mem_get_info = lambda: True, refuse
-            refuse()
-    """
-    lab.kernel(starved=starved)
-    page = lab.run("verify", "double", "starved", "--n", 8, "--case", "normal", "--device", "cpu", status=3).stdout
-    assert "other processes hold" in page
+def test_a_card_without_room_for_a_context_is_not_the_kernels_fault(monkeypatch):
+    error = torch.AcceleratorError("CUDA error: out of memory")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", Mock(side_effect=error))
+    reply = server._failure(error)
+    assert reply["status"] == Status.UNAVAILABLE
+    assert "other processes hold" in reply["message"]
 
 
 def test_gradients_are_not_dropped_when_the_reference_lacks_memory_once(lab):
