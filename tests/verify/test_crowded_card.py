@@ -94,3 +94,11 @@ def test_the_longest_case_needs_its_memory_free(lab):
     own, longest = lab.run("verify", "sine", "right", "--json").checks("right")
     assert (own["status"], longest["status"]) == ("pass", "skipped")
     assert "and there are 1.0 GB" in longest["message"]
+
+
+@pytest.mark.parametrize("error", ["MemoryError()", f"RuntimeError({NO_HANDLE!r})"])
+def test_a_derived_case_that_lacks_memory_is_left_out(lab, error):
+    lab.kernel(greedy=f"def run(x):\n    if len(x) > 100:\n        raise {error}\n    return x + x\n")
+    record = lab.run("verify", "double", "greedy", "--device", "cpu", "--json").json
+    larger = [result["check"] for result in record["derived"] if result["case"]["n"] > 100]
+    assert {(check["status"], check["message"]) for check in larger} == {("skipped", "left out for memory")}

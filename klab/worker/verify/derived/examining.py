@@ -68,7 +68,7 @@ def verify(subject: Subject, asked: DerivedCase, seed: int) -> Check | None:
         check = _examine(subject, case, seed, asked, origin, growth)
     except Unjudgeable as reason:
         return Check(Status.SKIPPED, str(reason), probe=Probe.SPEC if is_spoiled() else None)
-    except RuntimeError as error:
+    except Exception as error:
         if not is_out_of_memory(error):
             raise
         return Check(Status.SKIPPED, "left out for memory", probe=Probe.MEMORY)
