@@ -18,7 +18,8 @@ struct Copies {
 
   // The block calls this, and then passes a barrier.
   __device__ __forceinline__ void start() {
-    if (threadIdx.x == 32) klab::mbarrier_init(arrived, 2), klab::mbarrier_init(arrived + 1, 2);
+    if (threadIdx.x != 32) return;
+    klab::mbarrier_init(arrived, 2), klab::mbarrier_init(arrived + 1, 2);
     klab::fence_async_proxy();
   }
 

@@ -30,19 +30,22 @@ constexpr int BLOCKS_PER_SM = 2;  // mma.sync keeps its operands in registers, a
 // Factors tile columns from `first` up to `last`. When first > 0, the columns before them have been applied, and
 // `input` is L, which holds what is left, scaled; the scales always come from the diagonal of `original`.
 // `scratch` starts with `skip` zeros: a ticket counter for each tile column that a launch may start from, then each
-// matrix's progress. Each matrix's corners and planes follow. `group` matrices advance together.
+// matrix's progress. Each matrix's corners and planes follow. `group` matrices advance together. order.cuh has the inverses.
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     cholesky_tiles(const float* input, const float* original, float* l, int* info, int* scratch,
                    long long matrix_stride, long long row_stride, long long column_stride, long long original_stride,
-                   long long diagonal_stride, int skip, int batch, int group, int n, int first, int last) {
+                   long long diagonal_stride, int skip, int batch, int group, int n, int first, int last,
+                   double per_group_inverse, double group_inverse, double last_group_inverse) {
   KLAB_TRACE();
   extern __shared__ __align__(1024) unsigned char memory[];
   __shared__ __align__(16) Shared shared;
   const int tiles = (n + TILE - 1) / TILE;
-  const Order order = {tiles, batch, group, first, last};
+  const Order order = {tiles, batch, group, first, last, per_group_inverse, group_inverse, last_group_inverse};
   const auto input_of = [&](long long matrix) -> Input {
     return {input + matrix * matrix_stride, row_stride, column_stride, n};
   };
+
+  shared.copies.start();
 
   // A ticket takes a while, and comes out near the block's index. Whoever gets that one finds its tiles in L2.
   KLAB_PHASE("take a tile");

@@ -61,11 +61,12 @@ def columns(
     tiles = ceil_div(n, TILE)
     together = min(batch, group or _group(batch, tiles, card))
     shared = card.shared_per_block // (_blocks_per_sm(batch, tiles, card) + 1)  # too much for one block more
-    blocks = batch * (1 + (last - first) * (2 * tiles - first - last - 1) // 2)
+    per_matrix = 1 + (last - first) * (2 * tiles - first - last - 1) // 2
+    inverses = (1 / (together * per_matrix), 1 / together, 1 / (batch % together or together))
     read = (n * n, n, 1) if first else strides
-    scalars = (*read, strides[0], strides[1] + strides[2], scratch.skip, batch, together, n, first, last)
+    scalars = (*read, strides[0], strides[1] + strides[2], scratch.skip, batch, together, n, first, last, *inverses)
     tiles_kernel = kernel(None, n, read, aligned or first > 0, by_columns, card)
-    return tiles_kernel.prepare(blocks, THREADS, *scalars, shared=shared)
+    return tiles_kernel.prepare(batch * per_matrix, THREADS, *scalars, shared=shared)
 
 
 @cuda.plan_cache

@@ -42,7 +42,8 @@ struct Task {
 
 // Tile (i, j) takes steps k < j, which multiply tiles (i, k) and (j, k), and then needs corner j.
 struct Steps : Task {
-  int ready;  // the last poll's answer; all steps before it, up to the present one, have been fetched
+  int polled;  // in the first warp, the last poll's answer
+  int ready;   // the last that all threads know; the steps before it, up to the present one, have been fetched
 
   __device__ __forceinline__ Stage& stage(int k) const { return workspace.stages[(j - k) & 1]; }
 
@@ -63,9 +64,9 @@ struct Steps : Task {
 
   // Fetches the first step's tiles if they are published. It is a barrier.
   __device__ __forceinline__ void start() {
-    if (threadIdx.x < 32) ready = poll();
-    if (threadIdx.x == 0) shared.ready[~first & 1] = ready;
-    shared.copies.start();
+    if (threadIdx.x < 32) polled = poll();
+    if (threadIdx.x == 0) shared.ready[~first & 1] = polled;
+    if (Read::READ != Read::pairs) hand_to_product();  // copies will overwrite what `arrange` wrote
     __syncthreads();
     ready = uniform(shared.ready[~first & 1]);
     if (can_fetch(first)) fetch(first);
@@ -74,7 +75,7 @@ struct Steps : Task {
   __device__ __forceinline__ void await_publication(int k) {
     KLAB_WAIT("tiles", k);
     if (threadIdx.x < 32)
-      while ((ready = poll()) <= k) continue;
+      while ((polled = poll()) <= k) continue;
     __syncthreads();
   }
 
@@ -82,11 +83,13 @@ struct Steps : Task {
   __device__ __forceinline__ void begin(int k) {
     if (ready <= k) await_publication(k), fetch(k);
     KLAB_WAIT("copies", k);
-    if (threadIdx.x < 32 && ready <= k + 1) ready = poll();
-    if (threadIdx.x == 0) shared.ready[k & 1] = ready;
+    if (ready <= k + 1) {
+      if (threadIdx.x < 32 && polled <= k + 1) polled = poll();
+      if (threadIdx.x == 0) shared.ready[k & 1] = polled;
+    }
     shared.copies.await_own();
     __syncthreads();
-    ready = uniform(shared.ready[k & 1]);
+    if (ready <= k + 1) ready = uniform(shared.ready[k & 1]);
     if (can_fetch(k + 1)) fetch(k + 1);
     shared.copies.await_all(k - first);
   }

@@ -13,6 +13,9 @@ struct Scales {
   float rows[TILE], columns[TILE], unscale_rows[TILE];
 
   __device__ __forceinline__ void compute(float diagonal_entry) {
+#ifndef KLAB_HOST
+    asm volatile("" : "+f"(diagonal_entry));  // or its first use would move up to its load, and wait there
+#endif
     const int index = threadIdx.x % TILE;
     (threadIdx.x < TILE ? rows : columns)[index] = diagonal_scale(diagonal_entry);
     if (threadIdx.x < TILE) unscale_rows[index] = power_of_two(-scale_exponent(diagonal_entry));
