@@ -86,13 +86,16 @@ def _plan(
 
     if at_once < batch:
         return factor_parts
+    of_wide: tuple[int, ...] = ()
     if isinstance(team, WideTeam):
         teams, flags, shared = min(batch * ceil_div(n, WIDE), team.resident(card)), team.warpgroups, 0
+        group = ceil_div(batch, max(1, batch // _GROUP))  # a small last group would wait for its chains
+        of_wide = (ceil_div(n, WIDE), ceil_div(min(m, n), WIDTH), group < teams)
     else:
-        teams, flags = batch * ceil_div(n, WIDTH), 1
+        teams, flags, group = batch * ceil_div(n, WIDTH), 1, min(_GROUP, batch)
         shared = narrow.reserved_shared_bytes(team, batch, m, ceil_div(n, WIDTH), card)
     skip, new_scratch = cleared_scratch(batch * flags + 1, batch * words)
-    scalars = (*strides, skip, words, batch, min(_GROUP, batch), m, n)
+    scalars = (*strides, skip, words, batch, group, m, n, *of_wide)
     kernel = _kernel(team, m, n, rounded, strides[2] == 1)
     launch = kernel.prepare(teams * team.cluster, team.threads, *scalars, shared=shared)
     return lambda matrices, h, tau: launch(matrices, h, tau, new_scratch(matrices))

@@ -41,6 +41,12 @@ def test_wide_strips_take_any_number_of_columns(device):
         assert_within_gates(spec, a, geqrf(a))
 
 
+def test_the_last_corner_may_have_any_size(device):
+    for m, n in ((97, 97), (112, 112), (113, 113), (127, 128), (128, 128), (125, 110)):
+        a = made(spec, spec.Case(1, n, m), device)
+        assert_within_gates(spec, a, geqrf(a))
+
+
 def test_a_gram_matrix_is_used_only_while_it_is_accurate(device):
     a = made(spec, spec.Case(12, 64, 100, cond=0), device)
     a += torch.logspace(-0.5, 2, 12, device=device)[:, None, None]  # ever more nearly parallel columns
@@ -55,7 +61,9 @@ def test_a_band_is_shallow_only_until_an_entry_lies_far_below_it(device, m):
     assert_within_gates(spec, a, geqrf(a))
 
 
-@pytest.mark.parametrize(("m", "n", "group"), [(100, 130, 1), (97, 170, 3), (520, 66, 3)])
+@pytest.mark.parametrize(
+    ("m", "n", "group"), [(100, 130, 1), (97, 170, 3), (520, 66, 3), (97, 200, 1), (270, 196, 3), (520, 132, 3)]
+)
 def test_one_team_that_takes_every_strip_changes_no_bit(device, monkeypatch, m, n, group):
     if why := dataflow.unsupported(spec.Case(3, n, m), 64):
         pytest.skip(why)

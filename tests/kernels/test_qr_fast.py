@@ -49,6 +49,11 @@ def test_columns_that_lie_in_a_few_rows_are_not_rounded(device):
     assert missed_tiers(a) == set()
 
 
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_columns_whose_squares_leave_float32_are_not_rounded(device, scale):
+    assert missed_tiers(made(spec, spec.Case(1, 512, 128, cond=0), device) * scale) == set()
+
+
 def test_a_bad_matrix_harms_no_other_and_the_order_of_threads_changes_no_bit(device):
     a = made(spec, spec.Case(2, 512, 128), device)
     h, tau = dataflow.run(a, update="fp16")

@@ -8,7 +8,7 @@
 
 constexpr int WIDTH = 32;  // of a panel
 
-// V and T are published times this, which keeps their low halves clear of fp16's underflow.
+// V, and in narrow strips T, is published times this, which keeps low halves clear of fp16's underflow.
 constexpr float REFLECTOR_SCALE = 256.0f, REFLECTOR_UNSCALE = 1.0f / REFLECTOR_SCALE;
 
 #if CLUSTER > 1
@@ -55,17 +55,6 @@ __device__ __forceinline__ int take_ticket(int& shared_ticket, int* tickets) {
   return *klab::cluster_map(&shared_ticket, 0);
 #else
   return shared_ticket;
-#endif
-}
-
-// One thread of a running team takes a ticket for all its blocks, which find it after their next barrier.
-__device__ __forceinline__ void pass_ticket(int& shared_ticket, int* tickets) {
-  const int ticket = atomicAdd(tickets, 1);
-#if CLUSTER > 1
-#pragma unroll
-  for (int rank = 0; rank < CLUSTER; ++rank) *klab::cluster_map(&shared_ticket, rank) = ticket;
-#else
-  shared_ticket = ticket;
 #endif
 }
 

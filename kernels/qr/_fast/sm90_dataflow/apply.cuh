@@ -5,6 +5,10 @@
 
 #include "state.cuh"
 
+// Ordering the next panel takes a while, so it is done while the tensor cores are busy, unless steps may be shorter
+// than a fetch.
+constexpr bool ORDERS_FIRST = ROUNDED && CLUSTER == 1;
+
 // Applies the panels from `first` up to `end`. If they are `foreign` they come from the teams on the left. Otherwise
 // this is the strip's own first half, which is in shared memory already and must stay as it is.
 __device__ __forceinline__ void apply_panels(Shared& shared, Phases& phases, Courier& courier, WideStrip& strip,
@@ -14,36 +18,39 @@ __device__ __forceinline__ void apply_panels(Shared& shared, Phases& phases, Cou
 #pragma unroll 1
   for (int k = first; k < end; ++k) {
     KLAB_REGION("step", k);
+    const auto can_order_next = [&] { return courier.fetched == k + 1 && k + 1 < min(end, courier.known()); };
     if (foreign) {
       KLAB_WAIT("panel", k);
-      if (carries && courier.fetched == k) {
+#pragma unroll 1
+      while (carries && (courier.fetched == k || (ORDERS_FIRST && can_order_next()))) {
         while (courier.known() <= k) courier.look();
         if (lane_index() == 0) shared.own().saw_deep = courier.saw_deep();
-        courier.fetch_next(strip);
+        courier.fetch_next(strip, rounds);
       }
-      klab::mbarrier_wait(&courier.dock.arrived[k & 1], phases.next_of_piece(k & 1));
+      klab::mbarrier_wait(&courier.arrived[k & 1], phases.next_of_room(k & 1));
     }
 
-    // W = VᵀC. Ordering the next panel takes a while, so it is done while the tensor cores are busy.
+    // W = VᵀC.
     KLAB_PHASE("project");
-    const Piece& piece = courier.dock.pieces[k & 1];
     const int active = strip.slots_from(k);
-    const auto order_next = [&] {
-      if (carries && courier.fetched == k + 1 && k + 1 < min(end, courier.known())) courier.fetch_next(strip);
+    const auto meanwhile = [&] {
+      if (!ORDERS_FIRST && carries && can_order_next()) courier.fetch_next(strip, rounds);
     };
+    const Operands piece(courier.rooms[k & 1].piece, active);
     Band w;
-    if (rounds) order_next(), project_rounded(w, strip, active, Operands(piece));
-    else project(w, strip, active, Operands(piece), order_next);
+    if (rounds) project_rounded(w, strip, active, piece.v(), meanwhile);
+    else project(w, strip, active, piece.v(), meanwhile);
     {
       KLAB_WAIT("team");
       shared.exchange.combine(phases.exchanges++, own_quarter(), w, Add());
     }
 
     KLAB_PHASE("multiply by T");
-    multiply_by_t(w, Operands(piece));
+    if (rounds) multiply_rounded_by_t(w, piece.t());
+    else multiply_by_t(w, piece.t());
     KLAB_PHASE("add the product");
-    if (rounds) add_rounded_product(strip, active, Operands(piece), w, factor);
-    else add_product(strip, active, Operands(piece), w, {factor, factor});
+    if (rounds) add_rounded_product(strip, active, piece.v(), w, factor);
+    else add_product(strip, active, piece.v(), w, {factor, factor});
     sync_group();
   }
 }

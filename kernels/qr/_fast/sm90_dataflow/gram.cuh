@@ -41,31 +41,41 @@ __device__ __forceinline__ float2 choose_scales(OperandScales& scales, const Wid
   return {scale[0], scale[1]};
 }
 
-// In warps 0 and 1, adds this warpgroup's share of half of PᵀP.
-__device__ __forceinline__ void gram_share(Band& share, const OperandScales& scales, const Piece& piece, int active) {
-  half_of_gram(share, active, piece);
+// Gives warps 0 and 1 this warpgroup's share of an X for which X + Xᵀ = PᵀP. Terms of one sign would pile up
+// truncation, so even and odd bands are summed apart.
+__device__ __forceinline__ void gram_share(Band& share, const OperandScales& scales, Operand p, int active) {
+  if (active == 0) return;
+  float sums[2][32] = {};
+  const auto start = [&](int s) {
+    klab::wgmma_fence();
+#pragma unroll
+    for (int half = 0; half < 2; ++half) klab::wgmma_f16(sums[s % 2], p.over_rows(s, half), p.over_rows(s, half));
+    klab::wgmma_commit();
+  };
+  const auto settle = [&](int = 0) { klab::wgmma_settle(sums[0]), klab::wgmma_settle(sums[1]); };
+  settle();
+  in_turn(active, start, settle);
   if (warp_index() & 2) return;
   const int first = column_in_half();
 #pragma unroll
   for (int i = 0; i < 16; ++i) {
     // The diagonal, which truncation would bias, was summed apart.
     const int column = first + (i >> 1 & 1), other = column_across(i);
-    const float entry = share[i] * scales.unscale[column] * scales.unscale[other];
+    const float sum = fmaf(0.5f, sums[0][i] + sums[1][i], sums[0][16 + i] + sums[1][16 + i]);
+    const float entry = sum * scales.unscale[column] * scales.unscale[other];
     share[i] = column == other ? 0.5f * scales.squares[column] : entry;
   }
 }
 
-// The first warpgroup calls this with the team's sums: of that in warps 0 and 1, and of P₁ in the others.
+// The first warpgroup calls this with the team's sums: of X in warps 0 and 1, and of P₁ in the others.
 __device__ __forceinline__ void start_corner(Corner& corner, const Band& sum) {
   const int first = column_in_half();
-  const bool has_gram = warp_index() < 2;
 #pragma unroll
   for (int i = 0; i < 16; ++i) {
     const int column = first + (i >> 1 & 1);
-    if (has_gram) corner.half_gram[column][column_across(i)] = sum[i];
-    else corner.top[column][8 * (i >> 2) + 2 * (lane_index() & 3) + (i & 1)] = sum[i];
+    if (warp_index() & 2) corner.top[column][8 * (i >> 2) + 2 * (lane_index() & 3) + (i & 1)] = sum[i];
+    else corner.half_gram[column][column_across(i)] = sum[i];
   }
-  sync_group();
 }
 
 // Makes Y such that adding the operand of P times Y, times the factors that it returns, leaves the raw tails.
@@ -81,13 +91,13 @@ __device__ __forceinline__ float2 tail_coefficients(Band& y, const Corner& corne
   }
   const auto factor = [&](int j) {
     const float gain = corner.gain[WIDTH * half + first + j];
-    return own_half() == half && gain != 0.0f ? klab::rcp_approx(gain) * (1.0f / SCALE) : 0.0f;
+    return gain != 0.0f ? klab::rcp_approx(gain) * (1.0f / SCALE) : 0.0f;
   };
   return {factor(0), factor(1)};
 }
 
-// Two warps write T, and V₁ if they `have_top`, as operands: two row octets each.
-__device__ __forceinline__ void write_corner_operands(const Corner& corner, unsigned* t, unsigned* top, bool have_top) {
+// Two warps write T, and V₁ as the last of the piece's `bands` if they `have_top`: two row octets each.
+__device__ __forceinline__ void write_corner_operands(const Corner& corner, Piece& piece, int bands, bool have_top) {
 #pragma unroll 1
   for (int octet = warp_index() & 1; octet < 4; octet += 2) {
     const int row = 8 * octet + 2 * (lane_index() & 3);
@@ -96,18 +106,18 @@ __device__ __forceinline__ void write_corner_operands(const Corner& corner, unsi
     for (int i = 0; i < 8; ++i) {
       const int column = column_at(8 * (i >> 1)) + 2 * (lane_index() >> 2), below = row + (i & 1) - column;
       const float v = corner.v[column][row + (i & 1)];
-      of_both[i] = REFLECTOR_SCALE * corner.t[column_at(row) + 2 * (i & 1)][column];
+      of_both[i] = corner.t[column_at(row) + 2 * (i & 1)][column];
       of_both[8 + i] = REFLECTOR_SCALE * (below > 0 ? v : float(below == 0));
     }
-    const auto write = [&](unsigned* band, int first) {
+    const auto write = [&](unsigned* operand, int of_bands, int first) {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        unsigned* word = band + ROW_OCTET_WORDS * octet + OCTET_WORDS * i + lane_index();
-        split(of_both[first + 2 * i], of_both[first + 2 * i + 1], word[0], word[LO_WORDS]);
+        unsigned* word = operand + (of_bands * (i + 1) - 1) * OCTET_WORDS + MATRIX_WORDS * octet + lane_index();
+        split(of_both[first + 2 * i], of_both[first + 2 * i + 1], word[0], word[4 * of_bands * OCTET_WORDS]);
       }
     };
-    write(t, 0);
-    if (have_top) write(top, 8);
+    write(piece.t, 1, 0);
+    if (have_top) write(piece.v, bands, 8);
   }
 }
 

@@ -5,71 +5,70 @@
 #include <klab/pipeline.cuh>
 #include <klab/wgmma.cuh>
 
-#include "strip.cuh"
+#include "transfers.cuh"
 
-// A band as an fp16 operand is 8 × 8 matrices of 32 words, a column to every four: [row octet][hi, lo][column octet].
-constexpr int OCTET_WORDS = 32, LO_WORDS = 4 * OCTET_WORDS, ROW_OCTET_WORDS = 2 * LO_WORDS;
-constexpr int BAND_WORDS = 4 * ROW_OCTET_WORDS, BAND_BYTES = 4 * BAND_WORDS;
+// An fp16 operand is 8 × 8 matrices of 32 words, a column to every four: [hi, lo][column octet][band][row octet].
+constexpr int MATRIX_WORDS = 32, OCTET_WORDS = 4 * MATRIX_WORDS;  // the second is of one band's column octet
+constexpr int BAND_WORDS = 8 * OCTET_WORDS, BAND_BYTES = 4 * BAND_WORDS;
 
 // Operands have their columns in the order in which the tensor cores see the strip's: of each 16, the even ones first.
 __device__ constexpr int column_at(int position) { return (position & 16) + 2 * (position & 7) + (position >> 3 & 1); }
 
-// Times REFLECTOR_SCALE. T's rows are in that order too.
+// V is times REFLECTOR_SCALE. T's rows are in that order too.
 struct __align__(128) Piece {
   unsigned t[BAND_WORDS];
-  unsigned v[BANDS][BAND_WORDS];
+  unsigned v[BANDS * BAND_WORDS];
 };
 
-// Writes the lane's two columns of a band, each times its factor.
-__device__ __forceinline__ void write_operand(unsigned* band, const Band& values, float2 factor) {
-  unsigned* words = band + 2 * OCTET_WORDS * (warp_index() & 1) + lane_index();
+// Writes the lane's two columns of one of an operand's `bands`, each times its factor.
+__device__ __forceinline__ void write_operand(unsigned* operand, int bands, int band, const Band& values,
+                                              float2 factor) {
+  const int octet = bands * OCTET_WORDS;
+  unsigned* words = operand + 2 * octet * (warp_index() & 1) + lane_index() + band * OCTET_WORDS;
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    unsigned* word = words + ROW_OCTET_WORDS * (i >> 1) + OCTET_WORDS * (i & 1);
+    unsigned* word = words + octet * (i & 1) + MATRIX_WORDS * (i >> 1);
     const float scale = i & 1 ? factor.y : factor.x;
-    split(values[2 * i] * scale, values[2 * i + 1] * scale, word[0], word[LO_WORDS]);
+    split(values[2 * i] * scale, values[2 * i + 1] * scale, word[0], word[4 * octet]);
   }
 }
 
-// Where a matrix's pieces lie. Panel k has each warpgroup's T and its bands from k down.
-struct PanelPlaces {
-  unsigned* words;
-  int bands;
-
-  __device__ __forceinline__ unsigned* piece(int k) const {
-    const unsigned left = bands - k, member = group_member();
-    const unsigned before = k * (bands + GROUPS) - k * (k - 1) / 2;
-    return words + (before + member * (left / GROUPS + 1) + min(member, left % GROUPS)) * BAND_WORDS;
-  }
-};
+// A warpgroup's pieces follow one another. Each has T, and its bands from k down. This counts the bands' worth of those
+// before panel k, for the warpgroup that has band `lowest`.
+__device__ __forceinline__ unsigned bands_before(int k, int lowest) {
+  const auto slots_of_last = [](unsigned panels) {
+    const unsigned rounds = panels / GROUPS;
+    return (rounds + 1) * (GROUPS * rounds + 2 * (panels % GROUPS)) / 2;
+  };
+  return k + slots_of_last(max(lowest + 1, 0)) - slots_of_last(max(lowest + 1 - k, 0));
+}
 
 __device__ __forceinline__ int piece_bytes(const WideStrip& strip, int k) {
   return (1 + strip.slots_from(k)) * BAND_BYTES;
 }
 
-// Two warps call this.
-__device__ __forceinline__ void prefetch_piece(const PanelPlaces& places, const WideStrip& strip, int k) {
+// Two warps bring the first piece as far as L2.
+__device__ __forceinline__ void prefetch_first(const unsigned* pieces, const WideStrip& strip) {
 #pragma unroll 1
-  for (int line = threadIdx.x & 63; line < piece_bytes(strip, k) / 128; line += 64)
-    klab::prefetch_l2(places.piece(k) + 32 * line);
+  for (int line = threadIdx.x & 63; line < piece_bytes(strip, 0) / 128; line += 64)
+    klab::prefetch_l2(pieces + 32 * line);
 }
 
-// Panel k passes through pieces[k & 1].
-struct Dock {
-  union {
-    Piece pieces[2];
-    Staging staging;
-  };
-  unsigned long long arrived[2];
+// A warpgroup has two. Panel k passes through room k & 1.
+union Room {
+  Piece piece;
+  Staging staging;
 };
 
-// One warp of each warpgroup, from the half that is stored first.
-__device__ __forceinline__ bool is_courier() { return own_quarter() == 0; }
+// One warp of each warpgroup fetches pieces, and one of each half sends that half's.
+__device__ __forceinline__ bool is_courier() { return own_quarter() == 3; }
+__device__ __forceinline__ bool is_sender(int half) { return own_quarter() == 2 * half; }
 
-// That warp calls these functions.
+// Those warps call these functions.
 struct Courier {
-  Dock& dock;
-  PanelPlaces places;
+  Room* rooms;
+  unsigned long long* arrived;  // for each room
+  unsigned* next_piece;  // to fetch
   int* published;
   int news = 0;  // twice the number of the matrix's panels that have this warpgroup's piece, plus one if any is deep
   int fetched = 0;
@@ -82,20 +81,26 @@ struct Courier {
     klab::fence_bulk_global();
   }
 
-  __device__ __forceinline__ void fetch_next(const WideStrip& strip) {
-    const int k = fetched++;
-    if (lane_index() == 0)
-      klab::bulk_copy(&dock.pieces[k & 1], places.piece(k), piece_bytes(strip, k), &dock.arrived[k & 1]);
+  // A strip that `rounds` needs no lo of V.
+  __device__ __forceinline__ void fetch_next(const WideStrip& strip, bool rounds) {
+    const int k = fetched++, bytes = piece_bytes(strip, k), needed = rounds ? (bytes + BAND_BYTES) / 2 : bytes;
+    if (lane_index() == 0) klab::bulk_copy(&rooms[k & 1], next_piece, needed, &arrived[k & 1]);
+    next_piece += unsigned(bytes) / 4;
   }
 
-  __device__ __forceinline__ void send(const WideStrip& strip, int k) const {
-    if (lane_index() == 0) klab::bulk_store(places.piece(k), &dock.pieces[k & 1], piece_bytes(strip, k));
+  __device__ __forceinline__ void send(unsigned* pieces, const WideStrip& strip, int k) const {
+    unsigned* place = pieces + bands_before(k, strip.lowest) * BAND_WORDS;
+    if (lane_index() == 0) klab::bulk_store(place, &rooms[k & 1], piece_bytes(strip, k));
   }
 
-  // Waits for the end of `send`.
-  __device__ __forceinline__ void announce(int k, bool is_deep) const {
+  // Waits for the end of `send`. Any warp may then announce it, after a barrier.
+  __device__ __forceinline__ void finish_sending() const {
     klab::bulk_store_wait();
     klab::fence_bulk_global();
+  }
+
+  __device__ __forceinline__ void announce(int k, bool is_deep) const {
+    finish_sending();
     if (lane_index() == 0) klab::store_release(published, 2 * (k + 1) + is_deep);
   }
 };

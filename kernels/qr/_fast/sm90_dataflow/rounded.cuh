@@ -1,12 +1,12 @@
-// A panel applied with one fp16 product in place of three, where the published gate allows that. T keeps all three.
+// A panel applied with one fp16 product in place of three, where the published gate allows that. T keeps its lo.
 //
-// Rounding to 11 bits changes a column a by about 6e-4·‖a‖₂, spread over all its m rows, and the gate allows a 1-norm
+// Rounding to 11 bits changes a column a by about 7e-4·‖a‖₂, spread over all its m rows, and the gate allows a 1-norm
 // of 20·max(m, n)·ε·‖a‖₁. So a strip rounds only if no column of it is concentrated in a few rows.
 #pragma once
 
 #include "products.cuh"
 
-// A column may round if max(m, n)·‖a‖₁ is at least this times √m·‖a‖₂. It then uses about 0.6 of the gate.
+// A column may round if max(m, n)·‖a‖₁ is at least this times √m·‖a‖₂. It then uses about 0.7 of the gate.
 constexpr float LEAST_SPREAD = 360.0f;
 
 // Each warp of a warpgroup has its say.
@@ -16,28 +16,36 @@ struct __align__(4) Votes {
   __device__ __forceinline__ bool all() const { return uniform(of_warp[0] & of_warp[1] & of_warp[2] & of_warp[3]); }
 };
 
-// The team calls this with its columns scaled, and then passes a barrier. `over_team` replaces each value of a Band
-// by the warpgroups' sum.
-template <class OverTeam>
-__device__ __forceinline__ void vote_on_rounding(Votes& votes, const WideStrip& strip, int m, int n,
-                                                 OverTeam over_team) {
-  Band sums = {};  // four of sizes, and four of squares
+// A vote takes the second half of a Band through the exchange that finds the columns' largest entries: four sums of
+// sizes and four of squares. They are negated, which tells them from what is no sum.
+struct LargestOrSum {
+  __device__ float operator()(float a, float b) const { return __float_as_int(a) < 0 ? a + b : fmaxf(a, b); }
+};
+
+__device__ __forceinline__ void add_norms(Band& values, const WideStrip& strip) {
+  float sums[8] = {};
 #pragma unroll
   for (int i = 0; i < 16 * BANDS; ++i) {
     const float entry = strip.c[i >> 4][i & 15];
     sums[i & 3] += fabsf(entry), sums[4 + (i & 3)] += entry * entry;
   }
-  over_team(sums);
+#pragma unroll
+  for (int i = 0; i < 8; ++i) values[8 + i] = copysignf(sums[i], -1.0f);
+}
+
+// The warpgroup calls this with the team's `values`, and then passes a barrier. Columns whose squares may have left
+// float32's range do not round.
+__device__ __forceinline__ void vote_on_rounding(Votes& votes, const Band& values, int m, int n) {
   float totals[4];  // the lane's two columns' sizes, and their squares
 #pragma unroll
   for (int j = 0; j < 4; ++j) {
-    totals[j] = sums[2 * j] + sums[2 * j + 1];
+    totals[j] = -values[8 + 2 * j] - values[8 + 2 * j + 1];
     totals[j] += __shfl_xor_sync(ALL_LANES, totals[j], 1);
     totals[j] += __shfl_xor_sync(ALL_LANES, totals[j], 2);
   }
   const auto is_spread = [&](int j) {
-    const float allowed = max(m, n) * (1.0f / LEAST_SPREAD) * totals[j];
-    return allowed * allowed >= m * totals[2 + j];
+    const float allowed = max(m, n) * (1.0f / LEAST_SPREAD) * totals[j], squares = totals[2 + j];
+    return totals[j] == 0.0f || (squares > 1e-30f && squares < 1e30f && allowed * allowed >= m * squares);
   };
   const bool vote = __all_sync(ALL_LANES, is_spread(0) && is_spread(1));
   if (lane_index() == 0) votes.of_warp[warp_index() & 3] = vote;
@@ -55,62 +63,51 @@ struct RoundedBand {
   }
 };
 
-// Calls `Step<COUNT>::take(count, arguments...)` with COUNT = `count`, but at least FEWEST. Products that are under way
-// where paths join are serialized by the compiler, so each count has its own straight code.
-template <template <int> class Step, int FEWEST = 1, int MOST = BANDS, class... Arguments>
-__device__ __forceinline__ void with_count(int count, Arguments&... arguments) {
-  constexpr int MIDDLE = (FEWEST + MOST) / 2;
-  if constexpr (FEWEST == MOST) Step<MOST>::take(count, arguments...);
-  else if (count <= MIDDLE) with_count<Step, FEWEST, MIDDLE>(count, arguments...);
-  else with_count<Step, MIDDLE + 1, MOST>(count, arguments...);
+// As `project`.
+template <class Meanwhile>
+__device__ __forceinline__ void project_rounded(Band& w, const WideStrip& strip, int active, Operand v,
+                                                Meanwhile meanwhile) {
+  Band sum = {};
+  const auto start = [&](int s) {
+    const RoundedBand a(strip.c[s], 1.0f);
+    klab::wgmma_fence();
+#pragma unroll
+    for (int half = 0; half < 2; ++half) klab::wgmma_f16(sum, a.halves[half], v.over_rows(s, half), s || half);
+    klab::wgmma_commit();
+    if (s == 0) meanwhile();
+  };
+  in_turn(active, start, [&](int) { klab::wgmma_settle(sum); });
+#pragma unroll
+  for (int i = 0; i < 16; ++i) w[i] = sum[i] * (active ? REFLECTOR_UNSCALE : 0.0f);
 }
 
-template <int COUNT> struct RoundedProjection {
-  __device__ __forceinline__ static void take(int active, Band& w, const WideStrip& strip, Operands piece) {
-    Band sum = {};
+// As `multiply_by_t`.
+__device__ __forceinline__ void multiply_rounded_by_t(Band& w, Operand t) {
+  const RoundedBand operand(w, 1.0f);
+  klab::wgmma_fence();
 #pragma unroll
-    for (int s = 0; s < COUNT; ++s) {
-      const RoundedBand a(strip.c[s], 1.0f);
-      klab::wgmma_fence();
-#pragma unroll
-      for (int half = 0; half < 2; ++half)
-        klab::wgmma_f16(sum, a.halves[half], piece.over_rows(COUNT > 1 ? s : active - 1) + half * HALF_BAND_BYTES,
-                        s || half);
-    }
-    klab::wgmma_commit();
-    klab::wgmma_wait<0>();
-    klab::wgmma_settle(sum);
-#pragma unroll
-    for (int i = 0; i < 16; ++i) w[i] = sum[i] * (COUNT > 1 || active ? REFLECTOR_UNSCALE : 0.0f);
-  }
-};
+  for (int i = 0; i < 4; ++i) klab::wgmma_f16(w, operand.halves[i % 2], t.over_rows(0, i % 2, i < 2), i);
+  klab::wgmma_commit();
+  klab::wgmma_wait<0>();
+  klab::wgmma_settle(w);
+}
 
-// The tensor cores add to the strip itself, since their truncation is far below the operands' rounding.
-template <int COUNT> struct RoundedAddition {
-  __device__ __forceinline__ static void take(int, WideStrip& strip, Operands piece, const RoundedBand& y) {
+// As `add_product`. The tensor cores add to the strip itself: their truncation is far below the operands' rounding.
+__device__ __forceinline__ void add_rounded_product(WideStrip& strip, int active, Operand v, const Band& y,
+                                                    float factor) {
+  if (active == 0) return;
+  const RoundedBand operand(y, factor);
+  const auto settle = [&](int = 0) {
 #pragma unroll
-    for (int s = 0; s < COUNT; ++s) klab::wgmma_settle(strip.c[s]);
+    for (int s = 0; s < BANDS; ++s) klab::wgmma_settle(strip.c[s]);
+  };
+  const auto start = [&](int s) {
     klab::wgmma_fence();
 #pragma unroll
     for (int half = 0; half < 2; ++half)
-#pragma unroll
-      for (int s = 0; s < COUNT; ++s)
-        klab::wgmma_f16<ACROSS>(strip.c[s], y.halves[half], piece.over_columns(s) + half * HALF_BYTES);
+      klab::wgmma_f16<ACROSS>(strip.c[s], operand.halves[half], v.over_columns(s, half));
     klab::wgmma_commit();
-    klab::wgmma_wait<0>();
-#pragma unroll
-    for (int s = 0; s < COUNT; ++s) klab::wgmma_settle(strip.c[s]);
-  }
-};
-
-// As `project`.
-__device__ __forceinline__ void project_rounded(Band& w, const WideStrip& strip, int active, Operands piece) {
-  with_count<RoundedProjection>(active, w, strip, piece);
-}
-
-// As `add_product`, with one factor for all columns.
-__device__ __forceinline__ void add_rounded_product(WideStrip& strip, int active, Operands piece, const Band& y,
-                                                    float factor) {
-  const RoundedBand operand(y, factor);
-  if (active > 0) with_count<RoundedAddition>(active, strip, piece, operand);
+  };
+  settle();
+  in_turn(active, start, settle);
 }

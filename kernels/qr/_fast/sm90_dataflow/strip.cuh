@@ -8,7 +8,6 @@
 // rounded.cuh. Limit: 8·BANDS·WARPS·CLUSTER rows.
 #pragma once
 
-#include <klab/copy.cuh>
 #include <klab/sync.cuh>
 
 #include "../householder.cuh"
@@ -19,9 +18,6 @@ constexpr int WIDE = 2 * WIDTH;
 constexpr int BLOCK_GROUPS = WARPS / 4, GROUPS = BLOCK_GROUPS * CLUSTER;
 
 using Band = float[16];  // [row octet][column][row]
-
-// The strip comes in through shared memory: direct loads would need room in L1, of which little is left.
-using Staging = float[BANDS][WIDTH][WIDE + 4];
 
 __device__ __forceinline__ int group_index() { return BLOCK_GROUPS > 1 ? warp_index() >> 2 : 0; }
 __device__ __forceinline__ int group_member() { return group_index() * CLUSTER + block_rank(); }
@@ -40,6 +36,13 @@ __device__ __forceinline__ float4 four_of(const Band& band, int i) {
 
 __device__ __forceinline__ void set_four(Band& band, int i, float4 four) {
   band[4 * i] = four.x, band[4 * i + 1] = four.y, band[4 * i + 2] = four.z, band[4 * i + 3] = four.w;
+}
+
+// The compiler does not merge paths at a point where they have different labels.
+template <int LABEL> __device__ __forceinline__ void keep_apart() {
+#ifndef KLAB_HOST
+  asm volatile("// %0" : : "n"(LABEL) : "memory");
+#endif
 }
 
 // A band of one half, unrounded and as its two warps hold it.
@@ -66,7 +69,6 @@ struct WideStrip {
 
   __device__ __forceinline__ static int column() { return WIDTH * own_half() + column_in_half(); }
   __device__ __forceinline__ int band(int slot) const { return lowest - slot * GROUPS; }
-  __device__ __forceinline__ int first_row() const { return lowest * WIDTH + 2 * (lane_index() & 3); }
 
   // A lane's eight rows of a band: how far each lies below the first, and where its first column is kept.
   __device__ static constexpr int rows_down(int r) { return 8 * (r >> 1) + (r & 1); }
@@ -77,59 +79,15 @@ struct WideStrip {
     return unsigned(max(lowest - first + GROUPS, 0)) / GROUPS;
   }
 
-  // A slot is chosen by a mask: given its number, the compiler would index the strip, and so move it to local memory.
-  __device__ __forceinline__ void write_raw(RawBand& raw, int slot) const {
-    const int mask = uniform(1 << slot);
-#pragma unroll
-    for (int s = 0; s < BANDS; ++s)
-      if (mask >> s & 1) ::write_raw(raw, c[s]);
+  // Calls `use` with one slot. Left to itself, the compiler would index the strip, and so move it to local memory.
+  template <int BEGIN = 0, int END = BANDS, class Use> __device__ __forceinline__ void with_slot(int slot, Use use) {
+    constexpr int MIDDLE = (BEGIN + END) / 2;
+    if constexpr (END - BEGIN == 1) keep_apart<2 * BEGIN>(), use(c[BEGIN]), keep_apart<2 * BEGIN + 1>();
+    else if (slot < MIDDLE) with_slot<BEGIN, MIDDLE>(slot, use);
+    else with_slot<MIDDLE, END>(slot, use);
   }
 
-  __device__ __forceinline__ void read_raw(const RawBand& raw, int slot) {
-    const int mask = uniform(1 << slot);
-#pragma unroll
-    for (int s = 0; s < BANDS; ++s)
-      if (mask >> s & 1) ::read_raw(c[s], raw);
-  }
-
-  // Two warps start to copy the strip whose row 0 is at `first`, in two groups.
-  template <int AT_ONCE>
-  __device__ __forceinline__ void stage(Staging& staging, const float* first, int rows, int columns,
-                                        long long row_stride, long long column_stride) const {
-    constexpr int ROWS_AT_ONCE = 64 * AT_ONCE / WIDE;
-    const int own_row = (threadIdx.x & 63) * AT_ONCE / WIDE, own_column = threadIdx.x * AT_ONCE % WIDE;
-    const int slots = slots_from(0);
-#pragma unroll 1
-    for (int s = 0; s < BANDS; ++s) {
-      const int row = band(s) * WIDTH + own_row;
-      const float* from = first + row * row_stride + own_column * column_stride;
-#pragma unroll 4
-      for (int down = 0; down < WIDTH; down += ROWS_AT_ONCE, from += ROWS_AT_ONCE * row_stride) {
-        const bool inside = s < slots && row + down < rows && own_column < columns;
-        float* to = &staging[s][own_row + down][own_column];
-        if (AT_ONCE == 4) klab::cp_async_16(to, inside ? from : first, inside);
-        else klab::cp_async_4(to, inside ? from : first, inside);
-      }
-      if (s == BANDS / 2 - 1 || s == BANDS - 1) klab::cp_async_commit();
-    }
-  }
-
-  __device__ __forceinline__ void load(const Staging& staging) {
-    const int own_column = column();
-#pragma unroll
-    for (int s = 0; s < BANDS; ++s) {
-      if (s == 0) klab::cp_async_wait<1>(), sync_group();
-      if (s == BANDS / 2) klab::cp_async_wait<0>(), sync_group();
-#pragma unroll
-      for (int r = 0; r < 8; ++r) {
-        const float* line = staging[s][2 * (lane_index() & 3) + rows_down(r)];
-        const float2 pair = *reinterpret_cast<const float2*>(line + own_column);
-        c[s][place(r)] = pair.x, c[s][place(r) + 2] = pair.y;
-      }
-    }
-  }
-
-  // `over_team` replaces each value of a Band by the largest that any warpgroup has there.
+  // `over_team` replaces each value in the first half of a Band by the largest that any warpgroup has there.
   // Returns whether the warp's columns have anything but zeros from band `depth` down.
   template <class OverTeam>
   __device__ __forceinline__ bool scale_columns(float (&unscale)[WIDE], int depth, OverTeam over_team) {
@@ -151,38 +109,11 @@ struct WideStrip {
       float size = fmaxf(largest[2 * j], largest[2 * j + 1]);
       size = fmaxf(size, __shfl_xor_sync(ALL_LANES, size, 1));
       size = fmaxf(size, __shfl_xor_sync(ALL_LANES, size, 2));
-      if (group_index() == 0 && (lane_index() & 3) == 0) unscale[column() + j] = column_unscale(size);
+      if ((lane_index() & 3) == 0) unscale[column() + j] = column_unscale(size);
       const float scale = column_scale(size);
 #pragma unroll
       for (int i = 0; i < 8 * BANDS; ++i) c[i >> 3][place(i & 7) + 2 * j] *= scale;
     }
     return __any_sync(ALL_LANES, largest[4] != 0.0f);
-  }
-
-  // Writes the strip of H that starts at `first`, but for this half's band on the `diagonal`: R above it, V below.
-  __device__ __forceinline__ void store(float* first, int rows, int columns, int row_stride, int diagonal,
-                                        float2 unscale, float2 gain) const {
-    const int own_column = column();
-    if (own_column >= columns) return;
-    const bool has_both = own_column + 1 < columns;  // or else the second value is overwritten by the first
-#pragma unroll
-    for (int s = 0; s < BANDS; ++s) {
-      if (band(s) < 0 || band(s) == diagonal) continue;
-      const float2 factor = band(s) < diagonal ? unscale : gain;
-      const int row = first_row() - s * GROUPS * WIDTH;
-      float* top = klab::computed_once(first + (long long)row * row_stride + own_column);
-      const auto write_rows = [&](bool is_aligned) {
-#pragma unroll
-        for (int r = 0; r < 8; ++r) {
-          const float2 pair = {c[s][place(r)] * factor.x, c[s][place(r) + 2] * factor.y};
-          if (s == 0 && row + rows_down(r) >= rows) continue;
-          float* to = top + (long long)rows_down(r) * row_stride;
-          if (is_aligned) *reinterpret_cast<float2*>(to) = pair;
-          else to[has_both] = pair.y, to[0] = pair.x;
-        }
-      };
-      if (row_stride % 2 == 0) write_rows(true);
-      else write_rows(false);
-    }
   }
 };

@@ -30,8 +30,9 @@ class WideTeam(NamedTuple):
         return self.warps // 4 * self.cluster
 
     def panel_words(self, m: int, panels: int) -> int:
-        """The size of a matrix's first `panels` published panels."""
-        return WIDTH * WIDTH * (panels * (ceil_div(m, WIDTH) + self.warpgroups) - panels * (panels - 1) // 2)
+        """The room for a matrix's first `panels` published panels: for each warpgroup, what the first one needs."""
+        slots = sum(ceil_div(ceil_div(m, WIDTH) - k, self.warpgroups) for k in range(panels))
+        return WIDTH * WIDTH * self.warpgroups * (panels + slots)
 
     def resident(self, card: cuda.Card) -> int:
         """A bound on how many such teams the card runs at once."""
